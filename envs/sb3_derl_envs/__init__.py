@@ -1,0 +1,34 @@
+"""Gymnasium environments and wrappers for exploration research. Importing this package registers them."""
+
+import gymnasium as gym
+
+from sb3_derl_envs.deep_sea import DeepSea
+from sb3_derl_envs.distractions import Distract, ObjectPatch, PixelNoise, RandomBoxes
+from sb3_derl_envs.hallway import Hallway
+from sb3_derl_envs.minigrid_view import MiniGridOneHot
+from sb3_derl_envs.treasure_hunt import TreasureHunt
+
+__all__ = [
+    "DeepSea",
+    "Distract",
+    "Hallway",
+    "MiniGridOneHot",
+    "ObjectPatch",
+    "PixelNoise",
+    "RandomBoxes",
+    "TreasureHunt",
+]
+
+
+def _register() -> None:
+    gym.register("DeepSea-v0", "sb3_derl_envs:DeepSea")
+    for size in (10, 14, 20, 24, 30, 50, 100):
+        gym.register(f"DeepSea-{size}-v0", "sb3_derl_envs:DeepSea", kwargs={"size": size})
+    gym.register("Hallway-v0", "sb3_derl_envs:Hallway")
+    for left in (10, 20, 30):
+        for right in (0, left):
+            gym.register(f"Hallway-{left}-{right}-v0", "sb3_derl_envs:Hallway", kwargs={"left": left, "right": right})
+    gym.register("TreasureHunt-v0", "sb3_derl_envs:TreasureHunt", max_episode_steps=500)
+
+
+_register()

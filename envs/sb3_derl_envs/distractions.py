@@ -1,0 +1,116 @@
+"""The visual distractions of Kim et al. (2019), for single images and for image environments.
+
+A distraction is called with a uint8 image, ``[height, width]`` or ``[height, width, channels]``, and a random
+generator, and returns a new image. Noise levels are fractions of the full range, 0 to 255.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+Distraction = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+
+
+def _as_pixels(image: np.ndarray) -> np.ndarray:
+    return np.clip(np.rint(image), 0, 255).astype(np.uint8)
+
+
+def _random_square(image: np.ndarray, size: int, rng: np.random.Generator) -> tuple[slice, slice]:
+    if not 0 < size <= min(image.shape[:2]):
+        raise ValueError(f"A square of size {size} does not fit an image of shape {image.shape}")
+    top, left = (int(rng.integers(side - size + 1)) for side in image.shape[:2])
+    return slice(top, top + size), slice(left, left + size)
+
+
+@dataclass(frozen=True)
+class PixelNoise:
+    """Gaussian noise on every pixel."""
+
+    std: float = 0.3
+
+    def __call__(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return _as_pixels(image + rng.normal(0, 255 * self.std, image.shape))
+
+
+@dataclass(frozen=True)
+class RandomBoxes:
+    """From ``min_boxes`` to ``max_boxes`` squares of Gaussian noise, ``size`` pixels wide."""
+
+    size: int = 7
+    min_boxes: int = 2
+    max_boxes: int = 8
+    std: float = 0.3
+
+    def __call__(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        noisy = image.astype(np.float32)
+        for _ in range(rng.integers(self.min_boxes, self.max_boxes + 1)):
+            box = noisy[self._place(image, rng)]
+            box += rng.normal(0, 255 * self.std, box.shape)
+        return _as_pixels(noisy)
+
+    def _place(self, image: np.ndarray, rng: np.random.Generator) -> tuple[slice, slice]:
+        return _random_square(image, self.size, rng)
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectPatch:
+    """One of ``images``, shrunk to ``size`` pixels and pasted anywhere. Without ``images``, the image itself."""
+
+    images: np.ndarray | None = None
+    size: int = 12
+
+    def __call__(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        source = image if self.images is None else self.images[rng.integers(len(self.images))]
+        rows, columns = (((np.arange(self.size) + 0.5) * side / self.size).astype(int) for side in source.shape[:2])
+        patched = image.copy()
+        np.atleast_3d(patched)[_random_square(image, self.size, rng)] = np.atleast_3d(source)[np.ix_(rows, columns)]
+        return patched
+
+
+DISTRACTIONS: dict[str, Callable[..., Distraction]] = {
+    "random_boxes": RandomBoxes,
+    "object_patch": ObjectPatch,
+    "pixel_noise": PixelNoise,
+}
+
+
+class Distract(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
+    """Add a distraction to some frames of an image environment, leaving the task's own randomness alone.
+
+    :param distraction: ``"random_boxes"``, ``"object_patch"`` or ``"pixel_noise"``.
+    :param probability: the share of frames that get it.
+    :param kwargs: the settings of :class:`RandomBoxes`, :class:`ObjectPatch` or :class:`PixelNoise`.
+    """
+
+    def __init__(self, env: gym.Env, distraction: str = "random_boxes", probability: float = 0.1, **kwargs: Any):
+        gym.utils.RecordConstructorArgs.__init__(self, distraction=distraction, probability=probability, **kwargs)
+        gym.ObservationWrapper.__init__(self, env)
+        space = env.observation_space
+        if not isinstance(space, spaces.Box) or space.dtype != np.uint8 or len(space.shape) not in (2, 3):
+            raise ValueError(f"Distract needs uint8 images as observations, not {space}")
+        name = str(distraction).lower().replace("-", "_")
+        if name not in DISTRACTIONS:
+            raise ValueError(f"Unknown distraction {distraction!r}. Choose from {', '.join(DISTRACTIONS)}.")
+        if not 0 <= probability <= 1:
+            raise ValueError(f"probability must be from 0 to 1, not {probability!r}")
+        self.observation_space = spaces.Box(0, 255, space.shape, np.uint8)
+        self.probability = probability
+        self._distraction = DISTRACTIONS[name](**kwargs)
+        self._channels_first = len(space.shape) == 3 and space.shape[0] < min(space.shape[1:])
+        self._rng = np.random.default_rng()
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+        if seed is not None:
+            self._rng = np.random.default_rng(seed).spawn(1)[0]
+        return super().reset(seed=seed, options=options)
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        if self._rng.random() >= self.probability:
+            return observation
+        if self._channels_first:
+            return np.moveaxis(self._distraction(np.moveaxis(observation, 0, -1), self._rng), -1, 0)
+        return self._distraction(observation, self._rng)

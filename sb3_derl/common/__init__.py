@@ -1,0 +1,1 @@
+"""Internal building blocks. Nothing here knows about rewards or algorithms."""

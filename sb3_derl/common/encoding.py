@@ -1,0 +1,134 @@
+"""Observations and actions of any space as network inputs."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from torch.nn import functional as F
+
+from sb3_derl.common.spaces import is_bounded, parts
+from sb3_derl.common.transitions import Observations, each
+
+_CLIP = 5.0
+
+
+class _Categories:
+    """One-hot encoding of a Discrete or MultiDiscrete space."""
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete, device: th.device) -> None:
+        self.sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
+        self.space, self.device = space, device
+        self._shift = self.sizes.cumsum() - self.sizes - np.ravel(space.start).astype(np.int64)
+
+    def __call__(self, array: np.ndarray) -> th.Tensor:
+        ones = np.reshape(array, (-1, len(self.sizes))).astype(np.int64) + self._shift
+        encoded = np.zeros((len(ones), self.sizes.sum()), np.float32)
+        encoded[np.arange(len(ones))[:, None], ones] = 1
+        return th.as_tensor(encoded, device=self.device)
+
+
+class _Numbers:
+    """A Box or MultiBinary space as floats. Images come out channels first, from 0 to 1."""
+
+    def __init__(self, space: Any, device: th.device, normalize: bool, newest_frame: bool) -> None:
+        self.space, self.device = space, device
+        self._shape = space.shape or (1,)
+        self._is_image = is_image_space(space)
+        if self._is_image:
+            self._channels_last = not is_image_space_channels_first(space)
+            depth, height, width = np.roll(space.shape, int(self._channels_last)).tolist()
+            self._depth = (1 if depth % 3 else 3) if newest_frame else depth
+            self.space = spaces.Box(0, 255, (self._depth, height, width), np.uint8)
+        self.stats = RunningMeanStd(1e-8, self.space.shape or (1,)) if normalize else None
+        self.refresh()
+
+    def floats(self, array: np.ndarray) -> th.Tensor:
+        array = np.reshape(array, (-1, *self._shape))
+        if self._is_image:
+            array = (np.moveaxis(array, -1, 1) if self._channels_last else array)[:, -self._depth :]
+        tensor = th.as_tensor(array.astype(np.float32, order="C"), device=self.device)
+        return tensor.div_(255) if self._is_image else tensor
+
+    def __call__(self, array: np.ndarray) -> th.Tensor:
+        tensor = self.floats(array)
+        return tensor if self.stats is None else tensor.sub_(self._mean).div_(self._std).clamp_(-_CLIP, _CLIP)
+
+    def refresh(self) -> None:
+        if self.stats is not None:
+            self._mean = th.as_tensor(self.stats.mean, dtype=th.float32, device=self.device)
+            self._std = th.as_tensor(np.sqrt(self.stats.var + 1e-8), dtype=th.float32, device=self.device)
+
+
+class ObservationEncoder:
+    """Turns observations into what an SB3 features extractor takes, with any leading axes merged into one.
+
+    :param normalize: standardise Box observations by running statistics, and clip them to +-5.
+    :param newest_frame: of an image, keep the last channel, or the last three if they come in threes.
+    """
+
+    def __init__(self, space: spaces.Space, device: th.device, normalize: bool, newest_frame: bool) -> None:
+        def encoder(part: spaces.Space) -> _Categories | _Numbers:
+            if isinstance(part, spaces.Discrete | spaces.MultiDiscrete):
+                return _Categories(part, device)
+            return _Numbers(part, device, normalize and isinstance(part, spaces.Box), newest_frame)
+
+        self._parts = each(encoder, parts(space))
+        encoded = each(lambda part: part.space, self._parts)
+        #: The space to build a features extractor for.
+        self.space = spaces.Dict(encoded) if isinstance(encoded, dict) else encoded
+        named = self._parts if isinstance(self._parts, dict) else {"": self._parts}
+        self._normalized = {key: part for key, part in named.items() if getattr(part, "stats", None)}
+
+    def __call__(self, observations: Observations) -> Any:
+        return each(lambda part, array: part(array), self._parts, observations)
+
+    def observe(self, observations: Observations) -> None:
+        """Add observations to the running statistics."""
+        for key, part in self._normalized.items():
+            batch = part.floats(observations[key] if isinstance(observations, dict) else observations)
+            mean = batch.mean(dim=0)
+            variance = batch.sub_(mean).square_().mean(dim=0)
+            part.stats.update_from_moments(mean.double().cpu().numpy(), variance.double().cpu().numpy(), len(batch))
+            part.refresh()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {key: dict(vars(part.stats)) for key, part in self._normalized.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for key, part in self._normalized.items():
+            vars(part.stats).update(state[key])
+            part.refresh()
+
+
+class ActionEncoder:
+    """Turns actions into flat vectors: one-hot, binary, or from -1 to 1 between a Box's bounds."""
+
+    def __init__(self, space: spaces.Space, device: th.device) -> None:
+        self._space, self._device = space, device
+        self.size = spaces.flatdim(space)
+        is_categorical = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+        self._categories = _Categories(space, device) if is_categorical else None  # type: ignore[arg-type]
+
+    def __call__(self, actions: np.ndarray) -> th.Tensor:
+        if self._categories:
+            return self._categories(actions)
+        flat = np.reshape(actions, (-1, self.size)).astype(np.float32)
+        if isinstance(self._space, spaces.Box) and is_bounded(self._space):
+            low, high = self._space.low.ravel(), self._space.high.ravel()
+            flat = (2 * flat - low - high) / np.where(high > low, high - low, 1)
+        return th.as_tensor(flat, dtype=th.float32, device=self._device)
+
+    def loss(self, predictions: th.Tensor, encoded: th.Tensor) -> th.Tensor:
+        """How badly ``predictions`` name the ``encoded`` actions: cross-entropy, or for a Box squared error."""
+        if self._categories:
+            sizes = self._categories.sizes.tolist()
+            if len(sizes) == 1:
+                return F.cross_entropy(predictions, encoded)
+            pairs = zip(predictions.split(sizes, dim=1), encoded.split(sizes, dim=1), strict=True)
+            return th.stack([F.cross_entropy(logits, target) for logits, target in pairs]).sum()
+        if isinstance(self._space, spaces.MultiBinary):
+            return F.binary_cross_entropy_with_logits(predictions, encoded) * self.size
+        return F.mse_loss(predictions, encoded) * self.size

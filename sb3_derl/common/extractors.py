@@ -1,0 +1,59 @@
+"""Features extractors for images of any size, and for any observation space."""
+
+from collections.abc import Sequence
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import nn
+
+from sb3_derl.common.spaces import parts
+from sb3_derl.common.transitions import leaves
+
+_NATURE_LAYERS = ((8, 4, 0), (4, 2, 0), (3, 1, 0))  # kernel, stride, padding
+_NATURE_MIN_SIDE = 36
+_SMALL_LAYERS = ((3, 2, 1), (3, 2, 1), (3, 1, 1))
+
+
+class ConvExtractor(BaseFeaturesExtractor):
+    """Up to three convolutions, flattened. It fits images that are too small for SB3's ``NatureCNN``.
+
+    From 36 pixels a side the kernels and strides are those of Mnih et al. (2015). Below that they are
+    3 x 3, padded, with strides 2, 2 and 1.
+
+    :param observation_space: images, channels first.
+    :param channels: the width of each convolution.
+    """
+
+    __module__ = "sb3_derl"  # saved models name this class, so they use its public name
+
+    def __init__(self, observation_space: spaces.Box, channels: Sequence[int] = (16, 32, 32)) -> None:
+        if len(observation_space.shape or ()) != 3 or not 1 <= len(channels) <= 3:
+            raise ValueError(f"ConvExtractor needs images and 1 to 3 channels, not {observation_space} and {channels}")
+        depth, *sides = observation_space.shape
+        shapes = _NATURE_LAYERS if min(sides) >= _NATURE_MIN_SIDE else _SMALL_LAYERS
+        layers: list[nn.Module] = []
+        for width, (kernel, stride, padding) in zip(channels, shapes, strict=False):
+            layers += [nn.Conv2d(depth, width, kernel, stride, padding), nn.ReLU()]
+            depth, sides = width, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
+        super().__init__(observation_space, depth * sides[0] * sides[1])
+        self.cnn = nn.Sequential(*layers, nn.Flatten())
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        return self.cnn(observations)
+
+
+class AnyExtractor(BaseFeaturesExtractor):
+    """A :class:`ConvExtractor` for each image in the space, and the rest flattened."""
+
+    def __init__(self, observation_space: spaces.Space, channels: Sequence[int] = (16, 32, 32)) -> None:
+        pieces = leaves(parts(observation_space))
+        branches = [ConvExtractor(part, channels) if is_image_space(part) else nn.Flatten() for part in pieces]
+        widths = [getattr(b, "features_dim", None) or spaces.flatdim(p) for b, p in zip(branches, pieces, strict=True)]
+        super().__init__(observation_space, sum(widths))
+        self.branches = nn.ModuleList(branches)
+
+    def forward(self, observations: th.Tensor | dict[str, th.Tensor]) -> th.Tensor:
+        features = [branch(part) for branch, part in zip(self.branches, leaves(observations), strict=True)]
+        return features[0] if len(features) == 1 else th.cat(features, dim=1)

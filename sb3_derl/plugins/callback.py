@@ -1,0 +1,135 @@
+"""An intrinsic reward as an SB3 callback."""
+
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.vec_env import is_vecenv_wrapped
+
+from sb3_derl.plugins.shaper import Shaper
+from sb3_derl.plugins.wrapper import VecIntrinsicReward
+from sb3_derl.rewards import IntrinsicReward
+from sb3_derl.rewards.registry import RewardChoice, checked_reward
+from sb3_derl.rewards.runner import Mixer
+
+_STATE = "intrinsic_reward_state"  # the model's attribute, and so a name in saved files
+_BATCH = 512  # transitions scored at once on an on-policy host
+
+
+class _LiveState:
+    """Sits on the model, and is saved as the reward's state of that moment, in plain data."""
+
+    __slots__ = ("env", "shaper")
+
+    def __init__(self, shaper: Shaper, env: Any) -> None:
+        self.shaper, self.env = shaper, env
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return dict, (self.shaper.runner.state(),)
+
+
+class IntrinsicRewardCallback(BaseCallback):
+    """Trains a stock algorithm on ``extrinsic_coef * reward + intrinsic_coef * bonus``.
+
+    The reward's state lives on the model, so ``model.save`` keeps it and a new callback carries on from it.
+
+    :param intrinsic_reward: a registered name, an ``IntrinsicReward`` subclass, or ``"auto"``.
+    :param intrinsic_reward_kwargs: the reward's settings.
+    :param intrinsic_coef: the weight of the bonus: a number, or a function of the progress remaining.
+    :param extrinsic_coef: the weight of the task reward. 0 gives pure curiosity.
+    :param verbose: 1 prints what ``"auto"`` chose, as a verbose model does.
+    """
+
+    #: The reward, once training has started.
+    reward_module: IntrinsicReward | None
+
+    def __init__(
+        self,
+        intrinsic_reward: RewardChoice = "auto",
+        intrinsic_reward_kwargs: dict[str, Any] | None = None,
+        intrinsic_coef: float | Schedule = 1.0,
+        extrinsic_coef: float | Schedule = 1.0,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(verbose)
+        self._reward = checked_reward(intrinsic_reward)
+        self._reward_kwargs = intrinsic_reward_kwargs
+        self.intrinsic_coef = intrinsic_coef
+        self.extrinsic_coef = extrinsic_coef
+        self._mixer = Mixer(self)
+        self.reward_module = None
+
+    def _init_callback(self) -> None:
+        model, env = self.model, self.training_env
+        host = type(model).__name__
+        if hasattr(model, "reward_module"):
+            raise ValueError(f"{host} computes its own bonus: pass it intrinsic_reward=... instead of this callback")
+        if not isinstance(model, OnPolicyAlgorithm | OffPolicyAlgorithm):
+            raise ValueError(
+                f"IntrinsicRewardCallback cannot work with {host}: it has no rollout or replay buffer that a "
+                "callback could add a bonus to. Wrap the environment in VecIntrinsicReward instead."
+            )
+        if is_vecenv_wrapped(env, VecIntrinsicReward):
+            raise ValueError("The environment is already a VecIntrinsicReward. To use two rewards, combine them: 'sum'")
+
+        shaper = Shaper(env, self._reward, self._reward_kwargs, model.gamma, model.device, model.seed)
+        previous = getattr(model, _STATE, None)
+        if isinstance(previous, _LiveState) and previous.env is env and previous.shaper.runner.matches(shaper.runner):
+            shaper = previous.shaper
+        elif previous is not None:
+            shaper.runner.load(previous.shaper.runner.state() if isinstance(previous, _LiveState) else previous, host)
+        self._shaper = shaper
+        self._state = _LiveState(shaper, env)
+        setattr(model, _STATE, self._state)
+        self.reward_module = shaper.runner.module
+
+    def _on_training_start(self) -> None:
+        model = self.model
+        if getattr(model, _STATE) is not self._state:
+            raise ValueError("A model takes one IntrinsicRewardCallback. To use two rewards, combine them: 'sum'")
+        self._on_policy = isinstance(model, OnPolicyAlgorithm)
+        # Only a reset puts the model somewhere other than where the last recorded step left it.
+        if model._last_obs is not self._shaper.last_observations:
+            self._shaper.runner.restart()
+        self._shaper.start(model._last_obs, model.num_timesteps)
+        self._shaper.runner.announce(self.logger, self.verbose or model.verbose)
+        self._pending: list[np.ndarray] = []
+
+    def _on_step(self) -> bool:
+        step, recorder = self.locals, self._shaper.recorder
+        actions = step.get("clipped_actions", step["actions"])
+        self._shaper.last_observations = step["new_obs"]
+        recorder.add(actions, step["new_obs"], step["rewards"], step["dones"], step["infos"], self.num_timesteps)
+        if self._on_policy:
+            self._shape_rollout(step["rollout_buffer"], step["rewards"])
+        else:
+            self._shape_step(step["rewards"], step["dones"])
+        return True
+
+    def _changes(self) -> tuple[np.ndarray, np.ndarray]:
+        changes = self._shaper.changes(*self._mixer.coefs(1 - self.num_timesteps / self.model._total_timesteps))
+        self._shaper.record(self.logger)
+        return changes
+
+    def _shape_rollout(self, buffer: Any, rewards: np.ndarray) -> None:
+        """Score steps in batches, and add the bonuses on the rollout's last step: before the advantages."""
+        is_last = buffer.pos == buffer.buffer_size - 1
+        if is_last or len(self._shaper.recorder) * buffer.n_envs >= _BATCH:
+            self._pending.append(self._changes()[0])
+        if is_last:
+            changes, self._pending = np.concatenate(self._pending), []
+            buffer.rewards[: buffer.pos] += changes[:-1]
+            rewards += changes[-1]
+
+    def _shape_step(self, rewards: np.ndarray, dones: np.ndarray) -> None:
+        (change,), (raw_change,) = self._changes()
+        self._shaper.change_stored_reward(raw_change)
+        rewards += change
+        normalizer = self._shaper.recorder.normalizer
+        if normalizer is not None and normalizer.training:
+            # Replayed rewards are divided by the spread of these returns. For a sparse task reward alone
+            # that is near 0, and every bonus would be clipped to the same value.
+            normalizer.returns += raw_change * ~dones

@@ -1,0 +1,155 @@
+"""An intrinsic reward as a VecEnv wrapper."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
+
+from sb3_derl.common.checks import integer, read_numbers
+from sb3_derl.common.spaces import check_spaces
+from sb3_derl.common.storage import File, load_pickle, save_pickle
+from sb3_derl.plugins.shaper import Shaper
+from sb3_derl.rewards import IntrinsicReward
+from sb3_derl.rewards.registry import RewardChoice
+from sb3_derl.rewards.runner import Mixer
+from sb3_derl.rewards.scaled import BuiltInReward
+
+_KIND = "VecIntrinsicReward"
+
+
+class VecIntrinsicReward(VecEnvWrapper):
+    """Returns ``extrinsic_coef * reward + intrinsic_coef * bonus`` as the reward.
+
+    :param venv: a VecEnv, or a plain environment, which gets a ``Monitor`` and a ``DummyVecEnv``.
+    :param intrinsic_reward: a registered name, an ``IntrinsicReward`` subclass, or ``"auto"``.
+    :param intrinsic_reward_kwargs: the reward's settings.
+    :param intrinsic_coef: the weight of the bonus: a number, or a function of the progress remaining.
+    :param extrinsic_coef: the weight of the task reward. 0 gives pure curiosity.
+    :param total_timesteps: the length of training, which a schedule needs.
+    :param gamma: discounts the returns that the reward is given to learn from.
+    :param training: if false, steps pass through untouched, as an evaluation needs.
+    :param device: where the reward's networks live.
+    :param verbose: 1 prints what ``"auto"`` chose.
+    """
+
+    def __init__(
+        self,
+        venv: VecEnv | gym.Env,
+        intrinsic_reward: RewardChoice = "auto",
+        intrinsic_reward_kwargs: dict[str, Any] | None = None,
+        intrinsic_coef: float | Schedule = 1.0,
+        extrinsic_coef: float | Schedule = 1.0,
+        *,
+        total_timesteps: int | None = None,
+        gamma: float = 0.99,
+        training: bool = True,
+        device: th.device | str = "auto",
+        verbose: int = 0,
+    ) -> None:
+        check_spaces(venv.observation_space, venv.action_space)
+        if not isinstance(venv, VecEnv):
+            env = venv if is_wrapped(venv, Monitor) else Monitor(venv)
+            venv = DummyVecEnv([lambda: env])
+        super().__init__(venv)
+        self.intrinsic_coef = intrinsic_coef
+        self.extrinsic_coef = extrinsic_coef
+        self._mixer = Mixer(self)
+        if total_timesteps is not None:
+            total_timesteps = integer("total_timesteps", read_numbers(total_timesteps))
+        elif self._mixer.is_scheduled():
+            raise ValueError("With a schedule for a coefficient, VecIntrinsicReward needs total_timesteps")
+        self.total_timesteps = total_timesteps
+        self.num_timesteps = 0
+        self.training = training
+        self._reward = (intrinsic_reward, intrinsic_reward_kwargs, read_numbers(gamma))
+        # Follows a global seed that is already set, without drawing from the global generator.
+        self._shaper = Shaper(venv, *self._reward, device, th.initial_seed())
+        self._shaper.runner.announce(None, verbose)
+        self._observations: VecEnvObs | None = None
+        self._recording = False
+
+    @property
+    def reward_module(self) -> IntrinsicReward:
+        return self._shaper.runner.module
+
+    def seed(self, seed: int | None = None) -> Any:
+        """Seed the environments and, before its first step, a built-in reward. A seeded model calls this."""
+        if seed is not None and self.num_timesteps == 0 and isinstance(self.reward_module, BuiltInReward):
+            seeded = Shaper(self.venv, *self._reward, self.reward_module.device, seed).runner.module
+            self.reward_module.load_state_dict(seeded.state_dict())
+        return self.venv.seed(seed)
+
+    def reset(self) -> VecEnvObs:
+        self._observations = self.venv.reset()
+        self._recording = False
+        return self._observations
+
+    def step_async(self, actions: np.ndarray) -> None:
+        if self.training and not self._recording:
+            if self._observations is None:
+                raise ValueError("Call reset() on VecIntrinsicReward before its first step")
+            self._shaper.runner.restart()
+            self._shaper.start(self._observations, self.num_timesteps)
+        self._recording = self.training
+        self._actions = np.array(actions)
+        self.venv.step_async(actions)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        self._observations = observations
+        if not self._recording:
+            return observations, rewards, dones, infos
+        self.num_timesteps += self.num_envs
+        self._shaper.recorder.add(self._actions, observations, rewards, dones, infos, self.num_timesteps)
+        progress_remaining = 1 - self.num_timesteps / self.total_timesteps if self.total_timesteps else 1.0
+        (change,), (raw_change,) = self._shaper.changes(*self._mixer.coefs(progress_remaining))
+        self._shaper.change_stored_reward(raw_change)
+        return observations, rewards + change, dones, infos
+
+    def logging_callback(self) -> BaseCallback:
+        """A callback that logs the ``intrinsic/*`` curves. A wrapper cannot reach the model's logger itself."""
+        return _LogBonus(self._shaper)
+
+    def save(self, save_path: File) -> None:
+        """Save the settings and the reward's state, without the environments."""
+        reward, kwargs, gamma = self._reward
+        settings = {
+            "intrinsic_reward": reward,
+            "intrinsic_reward_kwargs": kwargs,
+            "intrinsic_coef": self.intrinsic_coef,
+            "extrinsic_coef": self.extrinsic_coef,
+            "total_timesteps": self.total_timesteps,
+            "gamma": gamma,
+            "training": self.training,
+        }
+        content = {"settings": settings, "num_timesteps": self.num_timesteps, "reward": self._shaper.runner.state()}
+        save_pickle(save_path, _KIND, content)
+
+    @classmethod
+    def load(cls, load_path: File, venv: VecEnv | gym.Env, **kwargs: Any) -> "VecIntrinsicReward":
+        """Wrap ``venv`` as the saved wrapper did, and carry on. ``kwargs`` replace saved settings."""
+        saved = load_pickle(load_path, _KIND)
+        wrapper = cls(venv, **{**saved["settings"], **kwargs})
+        wrapper._shaper.runner.load(saved["reward"], load_path)
+        wrapper.num_timesteps = saved["num_timesteps"]
+        return wrapper
+
+
+class _LogBonus(BaseCallback):
+    def __init__(self, shaper: Shaper) -> None:
+        super().__init__()
+        self._shaper = shaper
+
+    def _on_training_start(self) -> None:
+        self._shaper.runner.announce(self.logger, self.model.verbose)
+
+    def _on_step(self) -> bool:
+        self._shaper.record(self.logger)
+        return True

@@ -1,0 +1,71 @@
+"""Sums and products of rewards."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sb3_derl.common.checks import number
+from sb3_derl.common.transitions import Transitions
+from sb3_derl.rewards.base import IntrinsicReward
+from sb3_derl.rewards.registry import RewardChoice, make_reward, name_of
+from sb3_derl.rewards.scaled import BuiltInReward
+
+
+class _Combination(BuiltInReward):
+    """Several rewards as one. They all train on the combination's ``update_every``.
+
+    :param rewards: each a name, a class, or a dict of ``name``, an optional ``weight``, and its settings.
+    """
+
+    def __init__(self, *args: Any, rewards: Sequence[RewardChoice | dict[str, Any]] = (), **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if not isinstance(rewards, list | tuple) or not rewards:
+            raise ValueError(f"rewards must list the rewards to combine, as in ['rnd', 'count'], not {rewards!r}")
+        self.rewards: list[IntrinsicReward] = []
+        self.weights: list[float] = []
+        for entry in rewards:
+            settings = dict(entry) if isinstance(entry, dict) else {"name": entry}
+            if "name" not in settings:
+                raise ValueError(f"Each of the rewards to combine needs a name, which {entry!r} lacks")
+            if "update_every" in settings:
+                raise ValueError("Combined rewards train together: set update_every beside `rewards`, not inside it")
+            self.weights.append(number("weight", settings.pop("weight", 1.0)))
+            settings = {"device": self.device, "seed": int(self.rng.integers(2**63)), **settings}
+            space, actions = self.observation_space, self.action_space
+            self.rewards.append(make_reward(settings.pop("name"), space, actions, self.n_envs, **settings))
+
+    def _terms(self, transitions: Transitions) -> np.ndarray:
+        pairs = zip(self.weights, self.rewards, strict=True)
+        return np.array([weight * reward.compute(transitions) for weight, reward in pairs])
+
+    def update(self, transitions: Transitions, returns: np.ndarray | None = None) -> dict[str, float]:
+        return {
+            f"{name}_{loss}": value
+            for name, reward in zip(self._names(), self.rewards, strict=True)
+            for loss, value in reward.update(transitions, returns).items()
+        }
+
+    def _names(self) -> list[str]:
+        return [f"{index}_{name_of(type(reward))}" for index, reward in enumerate(self.rewards)]
+
+    def reset(self) -> None:
+        for reward in self.rewards:
+            reward.reset()
+
+    def _parts(self) -> dict[str, Any]:
+        return {str(index): reward for index, reward in enumerate(self.rewards)}
+
+
+class Sum(_Combination):
+    """The weighted sum of ``rewards``."""
+
+    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+        return self._terms(transitions).sum(axis=0)
+
+
+class Product(_Combination):
+    """The product of ``rewards``: commonly a lifetime bonus, gated by an episodic one."""
+
+    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+        return self._terms(transitions).prod(axis=0)

@@ -1,0 +1,45 @@
+"""Exact visit counts."""
+
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from sb3_derl.common.spaces import Keys
+from sb3_derl.common.transitions import Transitions
+from sb3_derl.rewards.scaled import BuiltInReward
+from sb3_derl.rewards.tables import MAX_STATES, CountTable
+
+
+class Count(BuiltInReward):
+    """``1 / sqrt(N(s))``, where ``s`` is the state acted in and ``N`` includes this visit.
+
+    :param increment: what a visit adds to ``N``. A larger one makes the bonus fade sooner.
+    :param bins: count float observations and actions on a grid of this many cells per axis.
+    :param count_actions: count pairs of state and action, so that an untried action is novel too.
+    :param max_states: the cap on the table.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        increment: float = 1.0,
+        bins: int | None = None,
+        count_actions: bool = False,
+        max_states: int = MAX_STATES,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self._table = CountTable(increment, max_states)
+        self._state_keys = Keys(self.observation_space, bins)
+        self._action_keys = Keys(self.action_space, bins) if count_actions else None
+
+    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+        keys = self._state_keys(transitions.observations, transitions.rewards.size)
+        if self._action_keys:
+            pairs = zip(keys, self._action_keys(transitions.actions, len(keys)), strict=True)
+            keys = [xxhash.xxh3_128_digest(state + action) for state, action in pairs]
+        return np.array(self._table.visit(keys)) ** -0.5
+
+    def _parts(self) -> dict[str, Any]:
+        return {"table": self._table}

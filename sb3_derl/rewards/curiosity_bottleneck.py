@@ -1,0 +1,95 @@
+"""Curiosity-Bottleneck (Kim et al., 2019)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from torch import nn
+from torch.nn import functional as F
+
+from sb3_derl.common.checks import number
+from sb3_derl.common.returns import td_errors
+from sb3_derl.common.spaces import parts
+from sb3_derl.common.transitions import Transitions, leaves
+from sb3_derl.rewards.learned import LearnedReward, Rows
+
+_PAPER_CHANNELS = (32, 64, 64)
+
+
+def kl_from_prior(mean: th.Tensor, std: th.Tensor) -> th.Tensor:
+    """``KL(N(mean, std) || N(0, I))``, summed over the last axis."""
+    return (0.5 * (mean.square() + std.square() - 1) - std.log()).sum(dim=-1)
+
+
+def bottleneck(outputs: th.Tensor, rng: np.random.Generator | None) -> tuple[th.Tensor, th.Tensor]:
+    """Read an encoder's outputs as a Gaussian. Returns a sample (without ``rng``, the mean) and the KL."""
+    mean, spread = outputs.chunk(2, dim=-1)
+    std = F.softplus(spread) + 1e-6
+    noise = 0 if rng is None else th.as_tensor(rng.standard_normal(mean.shape, dtype=np.float32), device=mean.device)
+    return mean + std * noise, kl_from_prior(mean, std)
+
+
+class CuriosityBottleneck(LearnedReward):
+    """The information that an encoder keeps about an observation in order to predict the task's return.
+
+    :param beta: the weight of that information in the loss.
+    :param use_kl: if false, the no-KL ablation. Nothing is compressed, and the bonus is the squared error
+        of the predicted return. A step's return is not known when it is scored, so it is estimated as the
+        reward plus ``gamma`` times the prediction for the next observation.
+    :param gamma: the discount in that estimate.
+    :param net_arch: by default none after the convolutions of an image, and 64-64 otherwise.
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        *args: Any,
+        beta: float = 1e-3,
+        use_kl: bool = True,
+        gamma: float = 0.99,
+        embedding_dim: int = 64,
+        net_arch: Sequence[int] | None = None,
+        newest_frame: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        if net_arch is None:
+            net_arch = () if all(map(is_image_space, leaves(parts(observation_space)))) else (64, 64)
+        if kwargs.get("features_extractor_class") is None and kwargs.get("features_extractor_kwargs") is None:
+            kwargs["features_extractor_kwargs"] = {"channels": _PAPER_CHANNELS}
+        super().__init__(
+            observation_space, *args, embedding_dim=embedding_dim, net_arch=net_arch, newest_frame=newest_frame, **kwargs
+        )
+        self.use_kl = use_kl
+        self.beta = number("beta", beta, 0) if use_kl else 0.0
+        self.gamma = number("gamma", gamma, 0, 1)
+
+    def _build(self) -> dict[str, nn.Module]:
+        return {"encoder": self._embedding(2 * self.embedding_dim), "head": nn.Linear(self.embedding_dim, 1)}
+
+    def _predict(self, observations: Any, rng: np.random.Generator | None = None) -> tuple[th.Tensor, th.Tensor]:
+        """Each observation's predicted return, and its KL."""
+        code, kl = bottleneck(self.networks["encoder"](self._observations(observations)), rng)
+        return self.networks["head"](code)[:, 0], kl
+
+    def _score(self, rows: Rows) -> th.Tensor:
+        following, kl = self._predict(rows.next_observations)
+        return kl if self.use_kl else th.stack([self._predict(rows.observations)[0], following], dim=1)
+
+    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+        scores = self._scores(transitions)
+        if self.use_kl:
+            return scores
+        return td_errors(transitions.rewards, scores[..., 0], scores[..., 1], transitions.terminated, self.gamma) ** 2
+
+    def _losses(self, rows: Rows) -> tuple[th.Tensor, dict[str, th.Tensor]]:
+        predicted, kl = self._predict(rows.observations, self.rng)
+        error = F.mse_loss(predicted, th.as_tensor(rows.returns, dtype=th.float32, device=self.device))
+        return error + self.beta * kl.mean(), {"prediction_loss": error, "kl": kl.mean()}
+
+    def update(self, transitions: Transitions, returns: np.ndarray | None = None) -> dict[str, float]:
+        if returns is None:
+            raise ValueError("curiosity_bottleneck learns from the task's returns, and this host gave it none")
+        return super().update(transitions, returns)

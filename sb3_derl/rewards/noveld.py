@@ -1,0 +1,29 @@
+"""NovelD (Zhang et al., 2021)."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_derl.common.checks import number
+from sb3_derl.common.transitions import Transitions
+from sb3_derl.rewards.episodic_count import CountsEpisodes
+from sb3_derl.rewards.learned import Rows
+from sb3_derl.rewards.rnd import RND
+
+
+class NovelD(RND, CountsEpisodes):
+    """``max(n(s') - alpha * n(s), 0)`` on the episode's first arrival at ``s'``, with ``n`` from RND.
+
+    :param alpha: the weight of the novelty left behind.
+    """
+
+    def __init__(self, *args: Any, alpha: float = 0.5, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.alpha = number("alpha", alpha, 0)
+
+    def _score(self, rows: Rows) -> th.Tensor:
+        return (self._error(rows.next_observations) - self.alpha * self._error(rows.observations)).clamp(min=0)
+
+    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+        return self._scores(transitions) * (self._arrivals(transitions) == 1)

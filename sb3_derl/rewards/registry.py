@@ -1,0 +1,62 @@
+"""Rewards by name."""
+
+from typing import Any
+
+from gymnasium import spaces
+
+from sb3_derl.common.checks import canonical, check_arguments, choice
+from sb3_derl.common.spaces import check_spaces, is_countable
+from sb3_derl.rewards.base import IntrinsicReward
+
+#: A registered name, ``"auto"``, or a class.
+RewardChoice = str | type[IntrinsicReward]
+
+_REWARDS: dict[str, type[IntrinsicReward]] = {}
+_AUTO_BINS = 16
+
+
+def register_reward(name: str, cls: type[IntrinsicReward]) -> None:
+    """Make ``cls`` available as ``name``. Letter case, and ``-`` or ``_``, make no difference."""
+    if not (isinstance(cls, type) and issubclass(cls, IntrinsicReward)):
+        raise ValueError(f"Only a subclass of IntrinsicReward can be registered, not {cls!r}")
+    taken = _REWARDS.get(canonical(name), cls)
+    # A notebook that runs a cell again defines a new class of the same name.
+    if canonical(name) == "auto" or (taken.__module__, taken.__qualname__) != (cls.__module__, cls.__qualname__):
+        raise ValueError(f"The reward name {name!r} is taken")
+    _REWARDS[canonical(name)] = cls
+
+
+def checked_reward(reward: Any) -> RewardChoice:
+    """A reward's registered name, or its class if it has none."""
+    if isinstance(reward, str):
+        return choice("intrinsic reward", reward, [*_REWARDS, "auto"])
+    if not (isinstance(reward, type) and issubclass(reward, IntrinsicReward)):
+        raise ValueError(f"intrinsic_reward must be a name or a subclass of IntrinsicReward, not {reward!r}")
+    return reward
+
+
+def resolve(
+    reward: RewardChoice, kwargs: dict[str, Any], observation_space: spaces.Space, action_space: spaces.Space
+) -> tuple[type[IntrinsicReward], dict[str, Any]]:
+    """The class and the settings that a choice stands for."""
+    reward = checked_reward(reward)
+    if reward == "auto":
+        check_spaces(observation_space, action_space)
+        reward = "count" if is_countable(observation_space) else "rnd"
+        if reward == "count":
+            kwargs = {"bins": _AUTO_BINS, "count_actions": isinstance(action_space, spaces.Discrete), **kwargs}
+    cls = _REWARDS[reward] if isinstance(reward, str) else reward
+    check_arguments(f"{name_of(cls)} setting", kwargs, cls)
+    return cls, kwargs
+
+
+def name_of(cls: type[IntrinsicReward]) -> str:
+    return next((name for name, registered in _REWARDS.items() if registered is cls), cls.__name__)
+
+
+def make_reward(
+    name: RewardChoice, observation_space: spaces.Space, action_space: spaces.Space, n_envs: int, **kwargs: Any
+) -> IntrinsicReward:
+    """Build a reward from its name or class. ``kwargs`` go to its constructor."""
+    cls, kwargs = resolve(name, kwargs, observation_space, action_space)
+    return cls(observation_space, action_space, n_envs, **kwargs)

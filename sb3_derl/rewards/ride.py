@@ -1,0 +1,20 @@
+"""Rewarding impact-driven exploration (Raileanu and Rocktäschel, 2020)."""
+
+import numpy as np
+import torch as th
+
+from sb3_derl.common.transitions import Transitions
+from sb3_derl.rewards.episodic_count import CountsEpisodes
+from sb3_derl.rewards.icm import ICM
+from sb3_derl.rewards.learned import Rows
+
+
+class RIDE(ICM, CountsEpisodes):
+    """The squared change of ICM's embedding, over the root of the episode's arrivals at the next observation."""
+
+    def _score(self, rows: Rows) -> th.Tensor:
+        before, after = self._embed(rows)
+        return (after - before).square().sum(dim=1)
+
+    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+        return self._scores(transitions) / np.sqrt(self._arrivals(transitions))

@@ -1,0 +1,36 @@
+"""Random network distillation (Burda et al., 2019)."""
+
+from typing import Any
+
+import torch as th
+from torch import nn
+
+from sb3_derl.common.checks import positive
+from sb3_derl.common.transitions import Observations
+from sb3_derl.rewards.learned import LearnedReward, Rows
+
+
+class RND(LearnedReward):
+    """The squared error with which a trained network predicts a frozen random one, on the next observation.
+
+    :param loss_coef: scales the loss.
+    """
+
+    def __init__(self, *args: Any, loss_coef: float = 1.0, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.loss_coef = positive("loss_coef", loss_coef)
+
+    def _build(self) -> dict[str, nn.Module]:
+        target = self._embedding(self.embedding_dim).requires_grad_(False)
+        return {"target": target, "predictor": self._embedding(self.embedding_dim)}
+
+    def _error(self, observations: Observations) -> th.Tensor:
+        inputs = self._observations(observations)
+        return (self.networks["predictor"](inputs) - self.networks["target"](inputs)).square().sum(dim=1)
+
+    def _score(self, rows: Rows) -> th.Tensor:
+        return self._error(rows.next_observations)
+
+    def _losses(self, rows: Rows) -> tuple[th.Tensor, dict[str, th.Tensor]]:
+        error = self._error(rows.next_observations).mean()
+        return self.loss_coef * error, {"prediction_loss": error}

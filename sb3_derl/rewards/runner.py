@@ -1,0 +1,159 @@
+"""Runs a reward on behalf of a host: the one implementation behind the algorithms and both plugins."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.logger import Logger
+
+from sb3_derl.common.checks import mapping, number, parameters, read_numbers, scheduled
+from sb3_derl.common.returns import discounted_sum
+from sb3_derl.common.storage import check_stamp, stamp, with_tensors, without_tensors
+from sb3_derl.common.transitions import Transitions, join_steps, take_steps
+from sb3_derl.rewards.base import IntrinsicReward
+from sb3_derl.rewards.registry import RewardChoice, name_of, resolve
+
+_KIND = "reward state"
+
+
+def _describe(value: Any) -> Any:
+    """Settings as plain data that compares equal across processes."""
+    if isinstance(value, dict):
+        return {key: _describe(item) for key, item in value.items() if key not in ("seed", "device")}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [_describe(item) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return getattr(value, "__name__", type(value).__name__)
+
+
+class Mixer:
+    """Reads a host's ``intrinsic_coef`` and ``extrinsic_coef``, which a callback may change as training goes."""
+
+    def __init__(self, host: Any) -> None:
+        self._host = host
+        self.coefs(1.0)
+
+    def coefs(self, progress_remaining: float) -> tuple[float, float]:
+        """The weights of the bonus and of the task reward."""
+        return (
+            scheduled("intrinsic_coef", self._host.intrinsic_coef, progress_remaining),
+            scheduled("extrinsic_coef", self._host.extrinsic_coef, progress_remaining),
+        )
+
+    def is_scheduled(self) -> bool:
+        coefs = (self._host.intrinsic_coef, self._host.extrinsic_coef)
+        return any(callable(coef) or isinstance(read_numbers(coef), str) for coef in coefs)
+
+
+class RewardRunner:
+    """Builds a reward, checks what it returns, trains it on its own cadence, and saves it."""
+
+    def __init__(
+        self,
+        reward: RewardChoice,
+        kwargs: dict[str, Any] | None,
+        observation_space: Any,
+        action_space: Any,
+        n_envs: int,
+        gamma: float,
+        device: th.device | str,
+        seed: int | None,
+    ) -> None:
+        kwargs = read_numbers(mapping("intrinsic_reward_kwargs", kwargs))
+        cls, kwargs = resolve(reward, kwargs, observation_space, action_space)
+        self.name = name_of(cls)
+        self._settings = _describe(kwargs)
+        accepted = parameters(cls)
+        offered = {k: v for k, v in {"device": device, "seed": seed}.items() if accepted is None or k in accepted}
+        self.module: IntrinsicReward = cls(observation_space, action_space, n_envs, **{**offered, **kwargs})
+        self.gamma = number("gamma", gamma, 0, 1)
+        self._chosen = str(reward).lower() == "auto"
+        self._trains = cls.update is not IntrinsicReward.update
+        self._window: list[Transitions] = []
+        self._window_steps = 0
+        self._bonus = np.zeros(1)
+        self._losses: dict[str, float] = {}
+
+    def announce(self, logger: Logger | None, verbose: int) -> None:
+        """Say what ``"auto"`` stands for here."""
+        if self._chosen:
+            message = f"intrinsic_reward='auto' chose {self.name!r} with settings {self._settings}"
+            logging.getLogger("sb3_derl").info(message)
+            if logger is not None:
+                logger.record("intrinsic/reward", self.name)
+            if verbose:
+                print(message)
+
+    def bonus(self, transitions: Transitions) -> np.ndarray:
+        """The bonuses of the next steps, exactly as if they had been computed, and trained on, one by one."""
+        if not self._trains:
+            self._bonus = self._compute(transitions)
+            return self._bonus
+        bonuses, start, total = [], 0, len(transitions.rewards)
+        while start < total:
+            stop = min(start + max(self.module.update_every - self._window_steps, 1), total)
+            piece = transitions if stop - start == total else take_steps(transitions, slice(start, stop))
+            bonuses.append(self._compute(piece))
+            self._window.append(piece)
+            self._window_steps += stop - start
+            if self._window_steps >= self.module.update_every:
+                self._update()
+            start = stop
+        self._bonus = np.concatenate(bonuses)
+        return self._bonus
+
+    def _compute(self, transitions: Transitions) -> np.ndarray:
+        bonus = np.asarray(self.module.compute(transitions), dtype=np.float32)
+        if bonus.shape != transitions.rewards.shape:
+            raise ValueError(
+                f"The reward {self.name} returned shape {bonus.shape}, not [steps, n_envs] = {transitions.rewards.shape}"
+            )
+        if not np.isfinite(bonus).all():
+            raise ValueError(f"The reward {self.name} returned a NaN or infinite bonus")
+        return bonus
+
+    def _update(self) -> None:
+        window = join_steps(self._window)
+        self._window, self._window_steps = [], 0
+        returns = np.zeros_like(window.rewards)
+        if window.rewards.any():
+            returns = discounted_sum(window.rewards, np.float32(self.gamma) * ~window.dones)
+        self._losses = self.module.update(window, returns) or {}
+
+    def restart(self) -> None:
+        """The environments were reset in mid-episode."""
+        self.module.reset()
+        if self._window:  # no return may run across the gap
+            last = self._window[-1]
+            truncated = last.truncated.copy()
+            truncated[-1] = ~last.terminated[-1]
+            self._window[-1] = replace(last, truncated=truncated)
+
+    def record(self, logger: Logger, intrinsic_coef: float) -> None:
+        """Log the latest bonuses and losses."""
+        logger.record("intrinsic/bonus_mean", float(self._bonus.mean()))
+        logger.record("intrinsic/bonus_max", float(self._bonus.max()))
+        logger.record("intrinsic/coef", intrinsic_coef)
+        for name, value in self._losses.items():
+            logger.record(f"intrinsic/{name}", value)
+
+    def matches(self, other: "RewardRunner") -> bool:
+        return (type(self.module), self._settings) == (type(other.module), other._settings)
+
+    def state(self) -> dict[str, Any]:
+        state = without_tensors(self.module.state_dict())
+        return stamp(_KIND, {"name": self.name, "settings": self._settings, "state": state})
+
+    def load(self, saved: dict[str, Any], source: Any) -> None:
+        check_stamp(saved, _KIND, source)
+        if (saved["name"], saved["settings"]) != (self.name, self._settings):
+            raise ValueError(
+                f"{source} was trained with the intrinsic reward {saved['name']!r} {saved['settings']}, and its "
+                f"state cannot carry on as {self.name!r} {self._settings}"
+            )
+        self.module.load_state_dict(with_tensors(saved["state"]))

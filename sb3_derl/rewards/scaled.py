@@ -1,0 +1,63 @@
+"""Normalising and centring a bonus: the options that all built-in rewards share."""
+
+import copy
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from sb3_derl.common.transitions import Transitions
+from sb3_derl.rewards.base import IntrinsicReward
+
+
+class ScaledReward(IntrinsicReward):
+    """A reward whose :meth:`raw_bonus` can be normalised and centred.
+
+    The statistics for a step cover all steps up to and including it, so batching changes nothing.
+
+    :param normalize_bonus: divide by the bonus's running root mean square. Unlike the standard deviation,
+        that is not near 0 for a constant bonus or a single sample.
+    :param center_bonus: subtract its running mean, so that a longer episode earns nothing in itself.
+    """
+
+    def __init__(self, *args: Any, normalize_bonus: bool = False, center_bonus: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.normalize_bonus = normalize_bonus
+        self.center_bonus = center_bonus
+        self._totals = np.zeros(3)  # the number of bonuses, their sum, and the sum of their squares
+
+    @abstractmethod
+    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+        """The bonuses before scaling, under the rules of :meth:`compute`."""
+
+    def compute(self, transitions: Transitions) -> np.ndarray:
+        bonus = np.reshape(self.raw_bonus(transitions), transitions.rewards.shape)
+        if self.normalize_bonus or self.center_bonus:
+            bonus = bonus.astype(np.float64)
+            totals = self._totals + np.stack([np.ones_like(bonus), bonus, bonus**2], axis=-1).sum(axis=1).cumsum(axis=0)
+            self._totals = totals[-1]
+            count, total, squares = totals.T[..., None]
+            if self.center_bonus:
+                bonus = bonus - total / count
+            if self.normalize_bonus:
+                bonus = bonus / np.maximum(np.sqrt(squares / count), 1e-12)
+        return bonus.astype(np.float32)
+
+
+class BuiltInReward(ScaledReward):
+    """Saves named parts rather than attributes, so that the stored format does not follow the code."""
+
+    def _parts(self) -> dict[str, Any]:
+        """Everything with a ``state_dict``, by its name in saved files."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {name: part.state_dict() for name, part in self._parts().items()}
+        return copy.deepcopy({"rng": self.rng.bit_generator.state, "bonus_totals": self._totals, **parts})
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        state = copy.deepcopy(state)
+        self.rng.bit_generator.state = state["rng"]
+        self._totals = state["bonus_totals"]
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])

@@ -1,0 +1,50 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ATARI = ["ale-py>=0.12,<1", "opencv-python-headless>=4.10"]
+RAY = ["ray>=2.61,<3"]
+
+setup(
+    name="sb3-derl",
+    version="1.0.0",
+    description="Exploration for Stable-Baselines3: intrinsic rewards and Decoupled RL",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.10",
+    packages=[*find_packages(include=["sb3_derl", "sb3_derl.*"]), "sb3_derl_envs", "sb3_derl_zoo_configs"],
+    package_dir={"sb3_derl_envs": "envs/sb3_derl_envs", "sb3_derl_zoo_configs": "zoo_configs"},
+    package_data={
+        "sb3_derl": ["py.typed"],
+        "sb3_derl_envs": ["py.typed"],
+        "sb3_derl_zoo_configs": ["*.yml", "*/*.yml"],
+    },
+    install_requires=[
+        "stable-baselines3>=2.9.0,<3",
+        "sb3-contrib>=2.9.0,<3",
+        "rl_zoo3>=2.9.0,<3",
+        "torch>=2.8,<3",
+        "gymnasium>=1.2,<2",
+        "minigrid>=3.1,<4",
+        "captum>=0.8,<1",
+        "filelock",
+        "joblib>=1.4",
+        "matplotlib",
+        "numpy>=2",
+        "pandas>=2.2",
+        "pyyaml>=6",
+        "requests",  # rl_zoo3.enjoy imports it without declaring it
+        "rich",
+        "scipy>=1.15",
+        "tensorboard",
+        "tqdm",
+        "xxhash>=3",
+    ],
+    extras_require={
+        "atari": ATARI,
+        "ray": RAY,
+        "dev": [*ATARI, *RAY, "bsuite", "build", "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"],
+    },
+    entry_points={"console_scripts": ["sb3-derl = sb3_derl.cli:main"]},
+)
