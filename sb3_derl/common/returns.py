@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MAX_LOG_RATIO = 20.0  # keeps a ratio of two densities, and its square, finite in float32
+MAX_LOG_RATIO = 20.0  # keeps a ratio of two densities, and its square, finite in float32
 
 
 class Targets(NamedTuple):
@@ -32,9 +32,9 @@ def td_errors(
     return rewards + gamma * np.where(terminated, 0, next_values) - values
 
 
-def ratios(log_probs: np.ndarray, behaviour_log_probs: np.ndarray) -> np.ndarray:
-    """Importance weights: a policy's probability of each action over that of the policy that took it."""
-    return np.exp(np.minimum(log_probs - behaviour_log_probs, _MAX_LOG_RATIO))
+def ratios(log_ratios: np.ndarray) -> np.ndarray:
+    """Importance weights, from the differences of two log-probabilities."""
+    return np.exp(np.minimum(log_ratios, MAX_LOG_RATIO))
 
 
 # A correction takes the TD errors, the values, the traces (gamma * lambda, and 0 where an episode ends)

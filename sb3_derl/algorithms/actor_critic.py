@@ -1,0 +1,247 @@
+"""The actor-critic update. A2C and PPO differ only in their policy loss and in how they pass over a rollout."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.distributions import CategoricalDistribution
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.utils import explained_variance
+
+from sb3_derl.algorithms.distributions import Choices, QuickCategorical, choices_of
+from sb3_derl.algorithms.learner import Learner, Rollout
+from sb3_derl.common.returns import MAX_LOG_RATIO, Correction, Targets, ratios, td_errors, uncorrected
+from sb3_derl.common.transitions import Observations, Transitions, each, flatten, join, join_steps, take
+
+
+class Evaluation(NamedTuple):
+    """What the policy says about some rows."""
+
+    values: th.Tensor  # [rows, value heads]
+    log_probs: th.Tensor
+    entropy: th.Tensor | None
+
+
+class Batch(NamedTuple):
+    """A rollout along one axis, with its targets. A weight of ``None`` is 1."""
+
+    observations: Any
+    actions: th.Tensor
+    old_values: np.ndarray
+    old_log_probs: np.ndarray
+    advantages: np.ndarray
+    returns: np.ndarray
+    policy_weights: np.ndarray | None
+    value_weights: np.ndarray | None
+
+    def rows(self, index: np.ndarray) -> "Batch":
+        on_device = th.as_tensor(index, device=self.actions.device)
+        observations = each(lambda tensor: tensor.index_select(0, on_device), self.observations)
+        return Batch(observations, self.actions[on_device], *(x if x is None else x[index] for x in self[2:]))
+
+
+class ActorCritic(Learner, OnPolicyAlgorithm):
+    """Trains on every ``n_steps`` steps, with values computed once for the whole rollout."""
+
+    normalize_advantage: bool
+    #: Corrects for steps that another policy took.
+    correction: Correction | None = None
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if type(self.policy.action_dist) is CategoricalDistribution:
+            self.policy.action_dist = QuickCategorical(self.policy.action_dist.action_dim)
+        self._latest: Batch | None = None
+
+    def restart(self) -> None:
+        self._parts: list[Rollout] = []
+        self._steps = 0
+
+    def steps_wanted(self) -> int:
+        return max(self.n_steps - self._steps, 0)
+
+    def observe(self, rollout: Rollout) -> None:
+        self._parts.append(rollout)
+        self._steps += len(rollout.log_probs)
+
+    def update(self) -> None:
+        rollout = Rollout(join_steps([p.steps for p in self._parts]), join([p.log_probs for p in self._parts]))
+        self.restart()
+        self._follow_schedules()
+        self._train_on(rollout)
+        self._set_training(False)
+        self._record(n_updates=self._n_updates)
+
+    @abstractmethod
+    def _train_on(self, rollout: Rollout) -> None: ...
+
+    @abstractmethod
+    def _losses(self, batch: Batch, now: Evaluation, advantages: np.ndarray) -> tuple[th.Tensor, th.Tensor]:
+        """The policy loss, and the value predictions to fit."""
+
+    def _evaluate(self, observations: Any, actions: th.Tensor) -> Evaluation:
+        return Evaluation(*self.policy.evaluate_actions(observations, actions))
+
+    def _action_tensor(self, actions: np.ndarray) -> th.Tensor:
+        dtype = th.long if isinstance(self.action_space, spaces.Discrete) else th.float32
+        return th.as_tensor(actions, dtype=dtype, device=self.device)
+
+    def _assess(self, rollout: Rollout, with_gradients: bool) -> tuple[Batch, Evaluation]:
+        """Evaluate a rollout, and the states that it bootstraps from, in one pass."""
+        steps = rollout.steps
+        shape, size = steps.terminated.shape, steps.terminated.size
+        cut = steps.truncated.copy()
+        cut[-1] = True
+        actions = self._action_tensor(np.concatenate([flatten(steps.actions), steps.actions[cut]]))
+        observations = self.tensors(join([flatten(steps.observations), take(steps.next_observations, cut)]))
+        self._set_training(False)
+        with th.set_grad_enabled(with_gradients):
+            values, log_probs, entropy = self._evaluate(observations, actions)
+        now = Evaluation(values[:size], log_probs[:size], None if entropy is None else entropy[:size])
+
+        all_values = values.detach().cpu().numpy()
+        own_values = all_values[:size].reshape(*shape, -1)
+        next_values = np.empty_like(own_values)
+        next_values[:-1] = own_values[1:]
+        next_values[cut] = all_values[size:]
+        own_log_probs = now.log_probs.detach().cpu().numpy()
+        rho = ratios(own_log_probs.reshape(shape) - rollout.log_probs) if self.correction else None
+        advantages, returns, policy_weights, value_weights = self._targets(steps, own_values, next_values, rho)
+        self._latest = Batch(
+            take(observations, slice(size)),
+            actions[:size],
+            all_values[:size],
+            own_log_probs if self.correction else rollout.log_probs.reshape(size),
+            advantages.reshape(size),
+            returns.reshape(size, -1),
+            None if policy_weights is None else policy_weights.reshape(size),
+            None if value_weights is None else value_weights.reshape(size, 1),
+        )
+        return self._latest, now
+
+    def _targets(self, steps: Transitions, values: np.ndarray, next_values: np.ndarray, rho: Any) -> Targets:
+        errors = td_errors(steps.rewards, values[..., 0], next_values[..., 0], steps.terminated, self.gamma)
+        traces = np.float32(self.gamma * self.gae_lambda) * ~steps.dones
+        if self.correction is None:
+            return uncorrected(errors, values[..., 0], traces)
+        return self.correction(errors, values[..., 0], traces, rho)
+
+    def _step(self, batch: Batch, now: Evaluation) -> None:
+        """One gradient step. ``now`` is the policy's latest evaluation, and covers ``batch``."""
+        advantages, size = batch.advantages, len(batch.advantages)
+        if self.normalize_advantage and size > 1:
+            centred = advantages - advantages.sum() / size
+            advantages = centred / (np.sqrt(centred.dot(centred) / (size - 1)) + np.float32(1e-8))
+        if batch.policy_weights is not None:
+            advantages = advantages * batch.policy_weights
+        policy_loss, values = self._losses(batch, now, advantages)
+        errors = (values - self.tensors(batch.returns)).view(-1)
+        weighted = errors if batch.value_weights is None else errors * self.tensors(batch.value_weights[:, 0])
+        squares = errors.dot(weighted)
+        entropy = (-now.log_probs if now.entropy is None else now.entropy).sum()
+        loss = policy_loss.add(squares, alpha=self.vf_coef / size).sub(entropy, alpha=self.ent_coef / size)
+        if self.pull:
+            own = choices_of(self.policy.get_distribution(batch.observations))
+            loss = loss + self.pull.loss(own, batch.observations)
+        if self.examples and (examples := self.examples()):
+            loss = loss + self.imitation_coef * self._imitation_loss(examples)
+        self._descend(self.policy.optimizer, loss, self.max_grad_norm)
+        self._record(
+            policy_loss=policy_loss.item(), value_loss=squares.item() / size, entropy_loss=-entropy.item() / size
+        )
+
+    def _imitation_loss(self, examples: Any) -> th.Tensor:
+        """Self-imitation (Oh et al., 2018): copy an action as far as its return beat the value of its state."""
+        values, log_probs, _ = self._evaluate(self.tensors(examples.observations), self._action_tensor(examples.actions))
+        returns = examples.returns(lambda states: self.values(states)[:, 0])
+        gains = np.maximum(returns - values.detach().cpu().numpy()[:, 0], 0)
+        loss = log_probs.dot(self.tensors(gains / -len(gains)))
+        self._record(imitation_loss=loss.item())
+        return loss
+
+    @th.no_grad()
+    def values(self, observations: Observations) -> np.ndarray:
+        return self.policy.predict_values(self.tensors(observations)).cpu().numpy()
+
+    @th.no_grad()
+    def choices(self, observations: Any) -> Choices:
+        self._set_training(False)
+        return choices_of(self.policy.get_distribution(observations))
+
+    @th.no_grad()
+    def log_probs(self, observations: Any, actions: np.ndarray) -> np.ndarray:
+        self._set_training(False)
+        return self._evaluate(observations, self._action_tensor(actions)).log_probs.cpu().numpy()
+
+    def record_details(self) -> None:
+        if self._latest:
+            self._record(explained_variance=explained_variance(self._latest.old_values[:, 0], self._latest.returns[:, 0]))
+        if hasattr(self.policy, "log_std"):
+            self._record(std=self.policy.log_std.exp().mean().item())
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "correction", "_parts", "_steps", "_latest"]
+
+
+class A2CLearner(ActorCritic, A2C):
+    stock = A2C
+
+    def _train_on(self, rollout: Rollout) -> None:
+        # With one step for each rollout, the pass that gave the targets also gives the gradients.
+        batch, now = self._assess(rollout, with_gradients=not self._has_modes)
+        if self._has_modes:
+            self._set_training(True)
+            now = self._evaluate(batch.observations, batch.actions)
+        self._step(batch, now)
+        self._n_updates += 1
+
+    def _losses(self, batch: Batch, now: Evaluation, advantages: np.ndarray) -> tuple[th.Tensor, th.Tensor]:
+        return now.log_probs.dot(self.tensors(advantages / -len(advantages))), now.values
+
+
+class PPOLearner(ActorCritic, PPO):
+    """Without a correction, the ratio is taken against the policy that acted.
+
+    With one, it is taken against this policy before the update, and the correction weights the steps.
+    """
+
+    stock = PPO
+
+    def _train_on(self, rollout: Rollout) -> None:
+        whole, _ = self._assess(rollout, with_gradients=False)
+        self._set_training(True)
+        log_ratios = np.zeros(1)
+        for _ in range(self.n_epochs):
+            self._n_updates += 1
+            order = np.random.permutation(len(whole.advantages))
+            for start in range(0, len(order), self.batch_size):
+                batch = whole.rows(order[start : start + self.batch_size])
+                now = self._evaluate(batch.observations, batch.actions)
+                log_ratios = now.log_probs.detach().cpu().numpy() - batch.old_log_probs
+                if self.target_kl is not None and _approximate_kl(log_ratios) > 1.5 * self.target_kl:
+                    return self._record_clipping(log_ratios)
+                self._step(batch, now)
+        self._record_clipping(log_ratios)
+
+    def _losses(self, batch: Batch, now: Evaluation, advantages: np.ndarray) -> tuple[th.Tensor, th.Tensor]:
+        clip = self.clip_range(self._current_progress_remaining)  # type: ignore[operator]
+        ratio = (now.log_probs - self.tensors(batch.old_log_probs)).clamp(max=MAX_LOG_RATIO).exp()
+        gains = self.tensors(advantages)
+        policy_loss = -th.min(gains * ratio, gains * ratio.clamp(1 - clip, 1 + clip)).mean()
+        if self.clip_range_vf is None:
+            return policy_loss, now.values
+        clip = self.clip_range_vf(self._current_progress_remaining)  # type: ignore[operator]
+        old_values = self.tensors(batch.old_values)
+        return policy_loss, old_values + (now.values - old_values).clamp(-clip, clip)
+
+    def _record_clipping(self, log_ratios: np.ndarray) -> None:
+        clip = self.clip_range(self._current_progress_remaining)  # type: ignore[operator]
+        clipped = np.abs(ratios(log_ratios) - 1) > clip
+        self._record(approx_kl=_approximate_kl(log_ratios), clip_fraction=float(clipped.mean()), clip_range=clip)
+
+
+def _approximate_kl(log_ratios: np.ndarray) -> float:
+    return float((ratios(log_ratios) - 1 - log_ratios).mean())

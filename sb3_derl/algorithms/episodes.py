@@ -1,0 +1,88 @@
+"""Whole episodes, put together from rollouts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sb3_derl.common.spaces import Keys
+from sb3_derl.common.transitions import Observations, Transitions, each, take
+
+#: Of a longer episode, only this many last steps are kept.
+MAX_STEPS = 1_000
+
+
+@dataclass
+class Episode:
+    """One environment's steps. Most episodes are never looked at, so each array is made when first asked for."""
+
+    env: int
+    state_keys: Keys
+    pieces: list[tuple[Transitions, Transitions, slice]]  # stored steps, raw steps, and this episode's part of them
+    length: int = 0
+    task_return: float = 0.0
+
+    def _gather(self, field: str, raw: bool = False) -> Any:
+        parts = [take(getattr(piece[raw], field), (piece[2], self.env)) for piece in self.pieces]
+        return each(lambda *arrays: np.concatenate(arrays)[-MAX_STEPS:], *parts)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.length <= MAX_STEPS
+
+    @cached_property
+    def observations(self) -> Observations:
+        return self._gather("observations")
+
+    @cached_property
+    def actions(self) -> np.ndarray:
+        return self._gather("actions")
+
+    @cached_property
+    def rewards(self) -> np.ndarray:
+        return self._gather("rewards")
+
+    @cached_property
+    def keys(self) -> list[bytes]:
+        """The identity of each state acted in."""
+        return self.state_keys(self._gather("observations", raw=True), min(self.length, MAX_STEPS))
+
+    @cached_property
+    def start_key(self) -> bytes:
+        _, raw, part = self.pieces[0]
+        return self.state_keys(take(raw.observations, (part.start, self.env)), 1)[0]
+
+    @property
+    def cut_off_at(self) -> Observations | None:
+        """The last observation, if a time limit ended the episode."""
+        stored, _, part = self.pieces[-1]
+        index = (part.stop - 1, self.env)
+        return each(np.copy, take(stored.next_observations, index)) if stored.truncated[index] else None
+
+
+class EpisodeLog:
+    def __init__(self, n_envs: int, state_keys: Keys) -> None:
+        self._open = [Episode(env, state_keys, []) for env in range(n_envs)]
+
+    def add(self, stored: Transitions, raw: Transitions) -> Iterator[Episode]:
+        """Take in the next steps, and yield the episodes that they end."""
+        for env, (dones, rewards) in enumerate(zip(raw.dones.T.tolist(), raw.rewards.T.tolist(), strict=True)):
+            start = 0
+            for stop in [step + 1 for step, done in enumerate(dones) if done or step == len(dones) - 1]:
+                episode = self._open[env]
+                episode.pieces.append((stored, raw, slice(start, stop)))
+                episode.length += stop - start
+                episode.task_return += sum(rewards[start:stop])
+                start = stop
+                if not episode.is_whole:
+                    _drop_old_pieces(episode.pieces)
+                if dones[stop - 1]:
+                    self._open[env] = Episode(env, episode.state_keys, [])
+                    yield episode
+
+
+def _drop_old_pieces(pieces: list[tuple[Transitions, Transitions, slice]]) -> None:
+    while sum(part.stop - part.start for _, _, part in pieces[1:]) >= MAX_STEPS:
+        del pieces[0]

@@ -1,0 +1,108 @@
+"""The best episodes so far, for the exploiter to imitate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sb3_derl.algorithms.episodes import Episode
+from sb3_derl.algorithms.storage_view import StorageView
+from sb3_derl.common.returns import discounted_sum
+from sb3_derl.common.transitions import Observations, each, join, take
+
+_EPISODES = 4
+_BATCH_SIZE = 16
+_TIE = 1e-6
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Steps to imitate."""
+
+    observations: Observations
+    actions: np.ndarray
+    discounted_rewards: np.ndarray
+    #: For the steps whose episodes a time limit cut off: their places here, and where and how much later it did.
+    cut_rows: np.ndarray
+    cut_observations: Observations
+    cut_discounts: np.ndarray
+
+    def returns(self, state_values: Callable[[Observations], np.ndarray]) -> np.ndarray:
+        """Each step's return, completed after a time limit by the learner's own values."""
+        returns = self.discounted_rewards.copy()
+        if len(self.cut_rows):
+            returns[self.cut_rows] += self.cut_discounts * state_values(self.cut_observations)
+        return returns
+
+
+class BestEpisodes:
+    """Keeps the few episodes with the highest task return.
+
+    An episode may owe its return to luck, so it is imitated for ``lifetime`` gradient steps only. It then
+    stays as a record to beat, and ordinary learning keeps or undoes what was copied.
+    """
+
+    def __init__(self, lifetime: int) -> None:
+        self._lifetime = lifetime
+        self.kept: list[dict[str, Any]] = []  # best first
+        self._table: dict[str, Any] | None = None
+
+    def add(self, episode: Episode) -> None:
+        if len(self.kept) == _EPISODES and episode.task_return <= self.kept[-1]["task_return"] + _TIE:
+            return
+        entry = {
+            "task_return": episode.task_return,
+            "observations": episode.observations,
+            "actions": episode.actions,
+            "rewards": episode.rewards,
+            "cut_off_at": episode.cut_off_at,
+            "uses": 0,
+        }
+        self.kept = sorted([*self.kept, entry], key=lambda kept: -kept["task_return"])[:_EPISODES]
+        self._table = None
+
+    def sample(self, view: StorageView, gamma: float, rng: np.random.Generator) -> Examples | None:
+        """Steps from the better of two random episodes each, or ``None`` if the best one has had its time."""
+        if not self.kept or min(kept["uses"] for kept in self.kept) >= self._lifetime:
+            return None
+        for kept in self.kept:
+            kept["uses"] += 1
+        if self._table is None or self.kept[0]["uses"] % 100 == 0:  # the scale of normalised rewards drifts
+            self._table = self._tabulate(view, gamma)
+        table = self._table
+        first, second, place = rng.random((3, _BATCH_SIZE))
+        episodes = (np.minimum(first, second) * len(self.kept)).astype(int)
+        steps = (place * table["lengths"][episodes]).astype(int)
+        rows = table["starts"][episodes] + steps
+        cut_rows = table["is_cut"][episodes].nonzero()[0]
+        cut = episodes[cut_rows]
+        return Examples(
+            view.observations(take(table["observations"], rows)),
+            table["actions"][rows],
+            table["returns"][rows],
+            cut_rows,
+            view.observations(take(table["ends"], cut)),
+            gamma ** (table["lengths"][cut] - steps[cut_rows]),
+        )
+
+    def _tabulate(self, view: StorageView, gamma: float) -> dict[str, Any]:
+        lengths = np.array([len(kept["rewards"]) for kept in self.kept])
+        ends = [take(k["observations"], -1) if k["cut_off_at"] is None else k["cut_off_at"] for k in self.kept]
+        discounts = np.full(lengths.sum(), gamma)
+        discounts[lengths.cumsum() - 1] = 0
+        return {
+            "lengths": lengths,
+            "starts": lengths.cumsum() - lengths,
+            "observations": join([kept["observations"] for kept in self.kept]),
+            "actions": join([kept["actions"] for kept in self.kept]),
+            "returns": discounted_sum(view.rewards(join([kept["rewards"] for kept in self.kept])), discounts),
+            "is_cut": np.array([kept["cut_off_at"] is not None for kept in self.kept]),
+            "ends": each(lambda *arrays: np.array(arrays), *ends),
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"kept": self.kept}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.kept, self._table = state["kept"], None

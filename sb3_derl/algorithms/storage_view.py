@@ -1,0 +1,46 @@
+"""Steps that are kept for later, under ``VecNormalize``."""
+
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecCheckNan, VecEnv, VecMonitor, VecNormalize, VecVideoRecorder
+
+from sb3_derl.common.recorder import raw_observation_space
+from sb3_derl.common.transitions import Observations, Transitions
+
+
+class StorageView:
+    """Normalised values go stale as the statistics move, so steps are stored raw and normalised when replayed.
+
+    Where another wrapper reshapes observations after ``VecNormalize``, as a frame stack does, they are
+    stored as the agent saw them.
+    """
+
+    def __init__(self, env: VecEnv | None, normalizer: VecNormalize | None, observation_space: Any) -> None:
+        self._normalizer = normalizer
+        self._raw = normalizer is not None and normalizer.norm_obs and not _reshapes(env, normalizer)
+        self.space = raw_observation_space(env) if env is not None and self._raw else observation_space
+
+    def steps(self, seen: Transitions, raw: Transitions) -> Transitions:
+        """What to store."""
+        if self._normalizer is None:
+            return seen
+        source = raw if self._raw else seen
+        return Transitions(
+            source.observations, seen.actions, source.next_observations, raw.rewards, seen.terminated, seen.truncated
+        )
+
+    def observations(self, stored: Observations) -> Observations:
+        return self._normalizer.normalize_obs(stored) if self._normalizer is not None and self._raw else stored
+
+    def rewards(self, stored: np.ndarray) -> np.ndarray:
+        return stored if self._normalizer is None else self._normalizer.normalize_reward(stored)
+
+
+def _reshapes(env: Any, normalizer: VecNormalize) -> bool:
+    """Whether a wrapper outside ``normalizer`` may change observations."""
+    while env is not normalizer:
+        if not isinstance(env, VecMonitor | VecCheckNan | VecVideoRecorder):
+            return True
+        env = env.venv
+    return False
