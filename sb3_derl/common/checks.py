@@ -50,27 +50,29 @@ def check_keys(kind: str, given: Iterable[str], valid: Iterable[str]) -> None:
             raise unknown(kind, key, valid)
 
 
-def parameters(cls: type) -> set[str] | None:
-    """The keywords that a class takes, following ``**kwargs`` up through its bases. ``None`` if it takes any."""
+def parameters(cls: type) -> tuple[set[str], bool]:
+    """The keywords that a class names, following ``**kwargs`` up through its bases, and whether it takes others."""
     names: set[str] = set()
     for base in cls.__mro__[:-1]:
         if "__init__" in vars(base):
             own = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
             names |= {p.name for p in own if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
             if all(p.kind != p.VAR_KEYWORD for p in own):
-                return names
-    return None
+                return names, False
+    return names, True
 
 
-def check_arguments(kind: str, given: Iterable[str], cls: type) -> None:
-    """Refuse a keyword that ``cls`` does not take.
+def check_arguments(kind: str, given: Iterable[str], cls: Any) -> None:
+    """Refuse a keyword that the class ``cls`` does not take.
 
-    A class from elsewhere that has ``**kwargs`` may read them itself, so its keywords are left to it.
+    A constructor from elsewhere that has ``**kwargs`` may read them itself, so its keywords are left to it.
     """
-    takes_more = any(p.kind == p.VAR_KEYWORD for p in inspect.signature(cls).parameters.values())
-    valid = parameters(cls)
-    if valid is not None and (not takes_more or cls.__init__.__module__.startswith("sb3_derl.")):  # type: ignore[misc]
-        check_keys(kind, given, valid)
+    if not isinstance(cls, type):
+        return
+    constructor = cls.__init__  # type: ignore[misc]
+    takes_more = any(p.kind == p.VAR_KEYWORD for p in inspect.signature(constructor).parameters.values())
+    if not takes_more or getattr(constructor, "__module__", "").startswith("sb3_derl."):
+        check_keys(kind, given, parameters(cls)[0])
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:

@@ -67,6 +67,7 @@ class VecIntrinsicReward(VecEnvWrapper):
             raise ValueError("With a schedule for a coefficient, VecIntrinsicReward needs total_timesteps")
         self.total_timesteps = total_timesteps
         self.num_timesteps = 0
+        self._is_new = True
         self.training = training
         self._reward = (intrinsic_reward, intrinsic_reward_kwargs, read_numbers(gamma))
         # Follows a global seed that is already set, without drawing from the global generator.
@@ -81,7 +82,7 @@ class VecIntrinsicReward(VecEnvWrapper):
 
     def seed(self, seed: int | None = None) -> Any:
         """Seed the environments and, before its first step, a built-in reward. A seeded model calls this."""
-        if seed is not None and self.num_timesteps == 0 and isinstance(self.reward_module, BuiltInReward):
+        if seed is not None and self._is_new and isinstance(self.reward_module, BuiltInReward):
             seeded = Shaper(self.venv, *self._reward, self.reward_module.device, seed).runner.module
             self.reward_module.load_state_dict(seeded.state_dict())
         return self.venv.seed(seed)
@@ -107,6 +108,7 @@ class VecIntrinsicReward(VecEnvWrapper):
         if not self._recording:
             return observations, rewards, dones, infos
         self.num_timesteps += self.num_envs
+        self._is_new = False
         self._shaper.recorder.add(self._actions, observations, rewards, dones, infos, self.num_timesteps)
         progress_remaining = 1 - self.num_timesteps / self.total_timesteps if self.total_timesteps else 1.0
         (change,), (raw_change,) = self._shaper.changes(*self._mixer.coefs(progress_remaining))
@@ -137,9 +139,13 @@ class VecIntrinsicReward(VecEnvWrapper):
         """Wrap ``venv`` as the saved wrapper did, and carry on. ``kwargs`` replace saved settings."""
         saved = load_pickle(load_path, _KIND)
         wrapper = cls(venv, **{**saved["settings"], **kwargs})
-        wrapper._shaper.runner.load(saved["reward"], load_path)
+        wrapper._load_reward(load_path, saved)
         wrapper.num_timesteps = saved["num_timesteps"]
         return wrapper
+
+    def _load_reward(self, path: File, saved: dict[str, Any] | None = None) -> None:
+        self._shaper.runner.load((saved or load_pickle(path, _KIND))["reward"], path)
+        self._is_new = False
 
 
 class _LogBonus(BaseCallback):

@@ -68,8 +68,8 @@ class RewardRunner:
         cls, kwargs = resolve(reward, kwargs, observation_space, action_space)
         self.name = name_of(cls)
         self._settings = _describe(kwargs)
-        accepted = parameters(cls)
-        offered = {k: v for k, v in {"device": device, "seed": seed}.items() if accepted is None or k in accepted}
+        accepted, takes_any = parameters(cls)
+        offered = {k: v for k, v in {"device": device, "seed": seed}.items() if takes_any or k in accepted}
         self.module: IntrinsicReward = cls(observation_space, action_space, n_envs, **{**offered, **kwargs})
         self.gamma = number("gamma", gamma, 0, 1)
         self._chosen = str(reward).lower() == "auto"

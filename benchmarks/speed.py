@@ -1,0 +1,112 @@
+"""Our steps per CPU second over stock SB3's, on one thread.
+
+Both models are built once and warmed up. They then take turns to train for the same number of steps, and each
+pair of turns gives a ratio. Usage: python benchmarks/speed.py [--pairs N] [WORD ...], where words pick rows.
+"""
+
+import argparse
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack
+
+from sb3_derl import DeA2C, IntrinsicRewardCallback
+from sb3_derl.algorithms.settings import stock_defaults
+from sb3_derl.zoo.hyperparams import entry_for, resolve, with_objects
+from sb3_derl.zoo.registration import OUR_ALGOS
+
+TASKS = ("DeepSea-10-v0", "DeepSea-30-v0", "Hallway-10-10-v0")
+Trainer = Callable[[int], Any]
+
+
+class Row(NamedTuple):
+    name: str
+    target: float
+    steps: int
+    ours: Callable[[], Trainer]
+    stock: Callable[[], Trainer]
+
+
+def preset(name: str, task: str) -> dict[str, Any]:
+    algo = name.partition("-")[0]
+    settings = with_objects(resolve(algo, entry_for(algo, task, f"paper/{name}"), {}))
+    return {key: value for key, value in settings.items() if key not in ("n_timesteps", "n_envs", "policy")}
+
+
+def trainer(model: Any, callback: Any = None) -> Trainer:
+    return partial(model.learn, callback=callback, log_interval=None, reset_num_timesteps=False)
+
+
+def on_task(cls: Any, task: str, settings: dict[str, Any]) -> Trainer:
+    return trainer(cls("MlpPolicy", make_vec_env(task, 4), seed=0, device="cpu", **settings))
+
+
+def default_ppo(task: str, reward: str | None) -> Trainer:
+    if task == "Pong":
+        policy, env = "CnnPolicy", VecFrameStack(make_atari_env("PongNoFrameskip-v4"), 4)
+    else:
+        policy, env = "MlpPolicy", make_vec_env(task)
+    return trainer(PPO(policy, env, seed=0, device="cpu"), reward and IntrinsicRewardCallback(reward))
+
+
+def rows() -> Iterator[Row]:
+    for name, target, steps in [("dea2c-count", 2.0, 2000), ("dea2c-icm", 0.8, 1200), ("dedqn-count", 1.0, 1200)]:
+        for task in TASKS:
+            ours = partial(on_task, OUR_ALGOS[name.partition("-")[0]], task, preset(name, task))
+            yield Row(f"{name} / A2C, {task}", target, steps, ours, partial(on_task, A2C, task, preset("a2c", task)))
+    for task in TASKS:
+        settings = preset("deppo-count", task)
+        shared = {key: value for key, value in settings.items() if key in stock_defaults(PPO)}
+        ours = partial(on_task, OUR_ALGOS["deppo"], task, settings)
+        yield Row(f"deppo-count / PPO, {task}", 1.3, 200, ours, partial(on_task, PPO, task, shared))
+    for task in TASKS:
+        ours, stock = partial(on_task, DeA2C, task, {}), partial(on_task, A2C, task, {"n_steps": 20})
+        yield Row(f"DeA2C defaults / A2C, {task}", 1.5, 4000, ours, stock)
+    for task, targets in [("MountainCar-v0", (0.95, 0.97, 0.92, 0.92)), ("Pong", (0.95, 0.85, 0.8, 0.8))]:
+        for reward, target in zip(("count", "rnd", "icm", "ride"), targets, strict=True):
+            ours, stock = partial(default_ppo, task, reward), partial(default_ppo, task, None)
+            yield Row(f"PPO + {reward} / PPO, {task}", target, 2048, ours, stock)
+
+
+def cpu_seconds(train: Trainer, steps: int) -> float:
+    start = time.process_time()
+    train(steps)
+    return time.process_time() - start
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="run only the rows whose names hold all of these")
+    parser.add_argument("--pairs", type=int, help="pairs of turns (default: 7; on Pong 1, with no warm-up)")
+    args = parser.parse_args()
+    missed = 0
+    print("| Ours / baseline | Ratio | Range | Target | Our steps/s |\n|---|---|---|---|---|")
+    for row in rows():
+        if not all(word in row.name for word in args.words):
+            continue
+        slow = "Pong" in row.name  # a turn takes about a minute
+        ours, stock = row.ours(), row.stock()
+        if not slow:
+            ours(row.steps), stock(row.steps)
+        pairs = args.pairs or (1 if slow else 7)
+        times = [(cpu_seconds(ours, row.steps), cpu_seconds(stock, row.steps)) for _ in range(pairs)]
+        ratios = [theirs / own for own, theirs in times]
+        ratio, speed = statistics.median(ratios), row.steps / statistics.median(own for own, _ in times)
+        missed += ratio < row.target
+        verdict = f"{row.target}{'' if ratio >= row.target else ' (missed)'}"
+        print(f"| {row.name} | {ratio:.2f} | {min(ratios):.2f} to {max(ratios):.2f} | {verdict} | {speed:,.0f} |")
+        sys.stdout.flush()
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,100 @@
+"""One run of a sweep: an ordinary rl-zoo run, and a summary of it for reports."""
+
+import contextlib
+import io
+import math
+import os
+import tempfile
+import time
+from collections import defaultdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+from stable_baselines3.common.logger import KVWriter
+
+from sb3_derl.zoo.commands import train
+from sb3_derl.zoo.manager import Manager
+
+_PACKAGES = ("sb3-derl", "stable-baselines3", "sb3-contrib", "rl_zoo3", "torch", "gymnasium", "numpy")
+_CURVES = ("decoupling/importance_weight_mean", "decoupling/kl", "rollout/ep_rew_mean")
+
+
+class _Curves(KVWriter):
+    def __init__(self) -> None:
+        self.points: dict[str, list[tuple[int, float]]] = defaultdict(list)
+
+    def write(self, key_values: dict[str, Any], key_excluded: Any, step: int = 0) -> None:
+        for key in _CURVES:
+            if key in key_values and math.isfinite(key_values[key]):
+                self.points[key].append((step, float(key_values[key])))
+
+
+class _EvaluateEvenly(BaseCallback):
+    """Logs and evaluates at the same shares of every run, however many environments it has."""
+
+    def __init__(self, evaluation: EvalCallback, total: int, count: int) -> None:
+        super().__init__()
+        self.evaluation, self.curves = evaluation, _Curves()
+        self._marks = [math.ceil(total * index / count) for index in range(count, 0, -1)]
+        self.steps: list[int] = []
+        self.returns: list[float] = []
+
+    def _init_callback(self) -> None:
+        self.evaluation.eval_freq = 1
+        self.evaluation.init_callback(self.model)
+        self.logger.output_formats.append(self.curves)
+
+    def _on_step(self) -> bool:
+        if self._marks and self.num_timesteps >= self._marks[-1]:
+            self.model.dump_logs()
+            self.evaluation.on_step()
+            while self._marks and self.num_timesteps >= self._marks[-1]:
+                self.steps.append(self._marks.pop())
+                self.returns.append(self.evaluation.last_mean_reward)
+        return True
+
+
+def _train(settings: dict[str, Any], folder: Path, manager: type[Manager], *flags: str) -> None:
+    conf = folder / "hyperparams.yml"
+    conf.write_text(yaml.safe_dump({settings["env"]: settings["hyperparams"]}), encoding="utf-8")
+    argv = ["--algo", settings["algo"], "--env", settings["env"], "--seed", str(settings["seed"]), "-conf", str(conf)]
+    argv += ["-f", str(folder), "--verbose", "0", "--eval-episodes", str(settings["n_eval_episodes"]), *flags]
+    train([*argv, "--gym-packages", "sb3_derl_envs", *settings["gym_packages"]], manager)
+
+
+def check(settings: dict[str, Any]) -> None:
+    """Raise what setting up this run would raise, without training."""
+
+    class Checker(Manager):
+        def hyperparameters_optimization(self) -> None:
+            self.check_model()
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        _train(settings, Path(folder), Checker, "--optimize")  # with this flag rl-zoo builds no model itself
+
+
+def run(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+    result: dict[str, Any] = {"versions": {package: version(package) for package in _PACKAGES}}
+
+    class Recording(Manager):
+        def learn(self, model: BaseAlgorithm) -> None:
+            evaluation = self.callbacks.pop()
+            assert isinstance(evaluation, EvalCallback)
+            if settings["deterministic"] is not None:
+                evaluation.deterministic = settings["deterministic"]
+            for bound in ("worst_return", "optimal_return"):
+                known = evaluation.eval_env.has_attr(bound)
+                result[bound] = float(evaluation.eval_env.get_attr(bound)[0]) if known else None
+            evenly = _EvaluateEvenly(evaluation, self.n_timesteps, settings["n_evaluations"])
+            self.callbacks.append(evenly)
+            start = time.process_time()
+            super().learn(model)
+            result.update(steps=evenly.steps, returns=evenly.returns, curves=evenly.curves.points)
+            result.update(timesteps=model.num_timesteps, cpu_seconds=round(time.process_time() - start, 1))
+
+    _train(settings, folder, Recording, "-tb", os.fspath(folder / "tb"), "--log-interval", "-2")
+    return result

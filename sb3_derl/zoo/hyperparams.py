@@ -1,0 +1,161 @@
+"""From what people write in YAML or on the command line to what an algorithm takes."""
+
+import copy
+import importlib
+import runpy
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import rl_zoo3
+from rl_zoo3 import exp_manager
+from stable_baselines3.common.utils import LinearSchedule
+
+from sb3_derl.common.checks import choice, integer, mapping, merged, number, read_numbers
+from sb3_derl.zoo.configs import SHIPPED, find_yaml, is_python, read_yaml
+from sb3_derl.zoo.registration import OUR_ALGOS
+
+REWARD_KEYS = ("intrinsic_reward", "intrinsic_reward_kwargs", "intrinsic_coef", "extrinsic_coef")
+_PLUGINS = {"callback": "IntrinsicRewardCallback", "vec_env_wrapper": "VecIntrinsicReward"}
+# These reach other people's code, where 1.0 and 1, or "1" and 1, may differ.
+_LEFT_ALONE = ("env_kwargs", "env_wrapper", "monitor_kwargs")
+_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "intrinsic_coef", "extrinsic_coef")
+
+
+def env_id(name: Any) -> str:
+    return choice("environment", name, gym.registry)
+
+
+def entry_for(algo: str, env: str, conf: str | None) -> dict[str, Any]:
+    """The hyperparameters that ``conf`` gives ``env``. Without it: ours for ``algo``, or else rl-zoo's."""
+    if conf is None:
+        ours = SHIPPED / f"{algo}.yml"
+        if ours.exists() and (algo in OUR_ALGOS or env in read_yaml(ours)):
+            conf = str(ours)
+        else:
+            conf = str(Path(rl_zoo3.__file__).parent / "hyperparams" / f"{algo}.yml")
+    if is_python(conf):
+        names = runpy.run_path(conf) if conf.endswith(".py") else vars(importlib.import_module(conf))
+        entries = mapping(f"`hyperparams` in {conf}", names.get("hyperparams"))
+    else:
+        entries = read_yaml(find_yaml(conf, "file or preset"))
+
+    by_lower_case = {str(key).lower(): key for key in entries}
+    for key in (env, *(["atari"] if exp_manager.ExperimentManager.is_atari(env) else []), "default"):
+        if key.lower() in by_lower_case:
+            return mapping(f"{key} in {conf}", entries[key if key in entries else by_lower_case[key.lower()]])
+    raise ValueError(f"{conf} has no entry for {env}, and none named default")
+
+
+def resolve(algo: str, entry: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """``entry`` with ``changes`` merged in, still as plain data.
+
+    A dotted key reaches a nested value, and the four reward keywords reach whichever host holds the reward.
+    """
+    result = copy.deepcopy({key: value for key, value in entry.items() if key not in REWARD_KEYS})
+    for key, value in [*((key, entry[key]) for key in REWARD_KEYS if key in entry), *changes.items()]:
+        first, *rest = str(key).split(".")
+        for name in reversed(rest):
+            value = {name: value}
+        holder = _reward_settings(result) if first in REWARD_KEYS and algo not in OUR_ALGOS else result
+        holder[first] = _merge(holder.get(first), value)
+    _drop_callback_without_reward(result)
+    result = {key: value if key in _LEFT_ALONE else _tidy(value) for key, value in result.items()}
+    for key in ("n_timesteps", "n_envs", "frame_stack"):
+        if key in result:
+            result[key] = integer(key, result[key], 1, {"n_envs": 65_536}.get(key, float("inf")))
+    return {"policy": "MlpPolicy", **result}
+
+
+def _merge(old: Any, new: Any) -> Any:
+    if type(new) is not dict:
+        return new
+    if isinstance(old, str) and _is_code(old):
+        old = _split_dict_call(old)
+    if type(old) is not dict:
+        return merged({}, new)
+    return {**old, **{key: _merge(old.get(key), value) for key, value in new.items()}}
+
+
+def _is_code(text: str) -> bool:
+    return text.lstrip().startswith(("dict(", "{"))
+
+
+def _split_dict_call(code: str) -> dict[str, Any]:
+    """The dict that ``code`` builds, with its classes named as YAML names them."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, type):
+            return f"{value.__module__}.{value.__qualname__}"
+        return {key: plain(item) for key, item in value.items()} if type(value) is dict else value
+
+    return plain(evaluate(code))
+
+
+def _tidy(value: Any) -> Any:
+    """Numbers as numbers, and whole ones as ints, at any depth."""
+    if type(value) is dict:
+        return {key: _tidy(item) for key, item in value.items()}
+    if type(value) is list:
+        return [_tidy(item) for item in value]
+    value = read_numbers(value)
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
+def _plugin_entries(hyperparams: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    """The entries of our plugin under ``key``, after rewriting them as ``{name: settings}``."""
+    listed = hyperparams.get(key) or []
+    listed, found = list(listed) if isinstance(listed, list) else [listed], []
+    for index, item in enumerate(listed):
+        name = next(iter(item)) if isinstance(item, dict) else item
+        if isinstance(name, str) and name.startswith("sb3_derl") and name.endswith(f".{_PLUGINS[key]}"):
+            listed[index] = {name: mapping(name, item[name] if isinstance(item, dict) else None)}
+            found.append(listed[index])
+            hyperparams[key] = listed
+    return found
+
+
+def _reward_settings(hyperparams: dict[str, Any]) -> dict[str, Any]:
+    """The settings of a stock algorithm's plugin. It gets the callback if it has neither."""
+    for key in _PLUGINS:
+        for entry in _plugin_entries(hyperparams, key):
+            return next(iter(entry.values()))
+    others = hyperparams.get("callback") or []
+    hyperparams["callback"] = [*(others if isinstance(others, list) else [others]), "sb3_derl.IntrinsicRewardCallback"]
+    return _reward_settings(hyperparams)
+
+
+def _drop_callback_without_reward(hyperparams: dict[str, Any]) -> None:
+    for key in _PLUGINS:
+        for entry in _plugin_entries(hyperparams, key):
+            if next(iter(entry.values())).get("intrinsic_reward", "auto") is None:
+                hyperparams[key].remove(entry)
+
+
+def evaluate(code: str) -> Any:
+    """Run Python from a preset, with the names that rl-zoo gives it: ``nn``, ``th`` and others."""
+    head = code.strip().partition(".")[0]
+    try:
+        if head.isidentifier() and head not in vars(exp_manager) and "." in code and "(" not in code:
+            return rl_zoo3.utils.get_class_by_name(code.strip())
+        return eval(code, {**vars(exp_manager), "sb3_derl": importlib.import_module("sb3_derl")})
+    except Exception as error:
+        raise ValueError(f"Cannot evaluate {code!r}: {type(error).__name__}: {error}") from error
+
+
+def with_objects(value: Any, key: str = "") -> Any:
+    """Turn the text of schedules, classes and ``dict(...)`` into those things, at any depth."""
+    if type(value) is dict:
+        return {name: item if name in _LEFT_ALONE else with_objects(item, str(name)) for name, item in value.items()}
+    if type(value) is list:
+        return [with_objects(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    if key in _SCHEDULES and not value.startswith("lin_"):
+        raise ValueError(f"{key} must be a number, or a schedule such as lin_0.001, not {value!r}")
+    if key in _SCHEDULES:
+        return LinearSchedule(number(key, read_numbers(value.removeprefix("lin_"))), 0.0, 1.0)
+    if key == "intrinsic_reward" and "." in value:
+        return evaluate(value)
+    is_class = key == "activation_fn" or (key.endswith("_class") and key != "explorer_class")
+    return evaluate(value) if is_class or (key.endswith("_kwargs") and _is_code(value)) else value
