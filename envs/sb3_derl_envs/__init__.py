@@ -1,5 +1,7 @@
 """Gymnasium environments and wrappers for exploration research. Importing this package registers them."""
 
+from functools import partial
+
 import gymnasium as gym
 
 from sb3_derl_envs.deep_sea import DeepSea
@@ -21,14 +23,15 @@ __all__ = [
 
 
 def _register() -> None:
-    gym.register("DeepSea-v0", "sb3_derl_envs:DeepSea")
+    register = partial(gym.register, disable_env_checker=True)  # the tests run Gymnasium's full checker
+    register("DeepSea-v0", "sb3_derl_envs:DeepSea")
     for size in (10, 14, 20, 24, 30, 50, 100):
-        gym.register(f"DeepSea-{size}-v0", "sb3_derl_envs:DeepSea", kwargs={"size": size})
-    gym.register("Hallway-v0", "sb3_derl_envs:Hallway")
+        register(f"DeepSea-{size}-v0", "sb3_derl_envs:DeepSea", kwargs={"size": size})
+    register("Hallway-v0", "sb3_derl_envs:Hallway")
     for left in (10, 20, 30):
         for right in (0, left):
-            gym.register(f"Hallway-{left}-{right}-v0", "sb3_derl_envs:Hallway", kwargs={"left": left, "right": right})
-    gym.register("TreasureHunt-v0", "sb3_derl_envs:TreasureHunt", max_episode_steps=500)
+            register(f"Hallway-{left}-{right}-v0", "sb3_derl_envs:Hallway", kwargs={"left": left, "right": right})
+    register("TreasureHunt-v0", "sb3_derl_envs:TreasureHunt", max_episode_steps=500)
 
 
 _register()

@@ -1,4 +1,9 @@
-"""The actor-critic update. A2C and PPO differ only in their policy loss and in how they pass over a rollout."""
+"""The actor-critic update. A2C and PPO differ only in their policy loss and in how they pass over a rollout.
+
+The loss is a simple function of three outputs of the policy: values, log-probabilities and entropies. NumPy works
+out its derivatives with respect to those, and autograd takes them through the network. For a small network that
+saves a third of the operations in the graph.
+"""
 
 from abc import abstractmethod
 from typing import Any, NamedTuple
@@ -12,21 +17,35 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.utils import explained_variance
 
 from sb3_derl.algorithms.distributions import Choices, QuickCategorical, choices_of
-from sb3_derl.algorithms.learner import Learner, Rollout
-from sb3_derl.common.returns import MAX_LOG_RATIO, Correction, Targets, ratios, td_errors, uncorrected
+from sb3_derl.algorithms.learner import Learner, Rollout, is_stock
+from sb3_derl.common.optim import Term, as_array, sloped
+from sb3_derl.common.returns import Correction, Targets, ratios, td_errors, uncorrected
 from sb3_derl.common.transitions import Observations, Transitions, each, flatten, join, join_steps, take
 
 
-class Evaluation(NamedTuple):
-    """What the policy says about some rows."""
+class Evaluation:
+    """What the policy says about some rows, as tensors and as arrays."""
 
-    values: th.Tensor  # [rows, value heads]
-    log_probs: th.Tensor
-    entropy: th.Tensor | None
+    def __init__(self, values: th.Tensor, log_probs: th.Tensor, entropy: th.Tensor | None) -> None:
+        self.outputs = (values, log_probs, -log_probs if entropy is None else entropy)
+        self.values, self.log_probs, self.entropy = map(as_array, self.outputs)
+
+    def terms(self, size: int, *slopes: Any) -> list[Term]:
+        """A loss that is a mean over the first ``size`` rows, from each row's derivatives for the three outputs."""
+        terms: list[Term] = []
+        for output, slope in zip(self.outputs, slopes, strict=True):
+            if slope is not None:
+                padded = np.zeros(output.shape, np.float32)
+                padded[:size] = slope / size
+                terms.append(sloped(output, padded))
+        return terms
 
 
 class Batch(NamedTuple):
-    """A rollout along one axis, with its targets. A weight of ``None`` is 1."""
+    """A rollout along one axis, with its targets. A weight of ``None`` is 1.
+
+    The observations and actions may have further rows at their end, which are only bootstrapped from.
+    """
 
     observations: Any
     actions: th.Tensor
@@ -52,7 +71,7 @@ class ActorCritic(Learner, OnPolicyAlgorithm):
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        if type(self.policy.action_dist) is CategoricalDistribution:
+        if type(self.policy.action_dist) is CategoricalDistribution and is_stock(self.policy):
             self.policy.action_dist = QuickCategorical(self.policy.action_dist.action_dim)
         self._latest: Batch | None = None
 
@@ -79,15 +98,19 @@ class ActorCritic(Learner, OnPolicyAlgorithm):
     def _train_on(self, rollout: Rollout) -> None: ...
 
     @abstractmethod
-    def _losses(self, batch: Batch, now: Evaluation, advantages: np.ndarray) -> tuple[th.Tensor, th.Tensor]:
-        """The policy loss, and the value predictions to fit."""
+    def _policy_loss(self, batch: Batch, log_probs: np.ndarray, advantages: np.ndarray) -> tuple[float, np.ndarray]:
+        """The loss summed over the rows, and its derivative with respect to each log-probability."""
+
+    def _value_errors(self, batch: Batch, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The errors whose squares are the value loss, and those of them that a change of value would change."""
+        errors = values - batch.returns
+        return errors, errors
 
     def _evaluate(self, observations: Any, actions: th.Tensor) -> Evaluation:
         return Evaluation(*self.policy.evaluate_actions(observations, actions))
 
     def _action_tensor(self, actions: np.ndarray) -> th.Tensor:
-        dtype = th.long if isinstance(self.action_space, spaces.Discrete) else th.float32
-        return th.as_tensor(actions, dtype=dtype, device=self.device)
+        return self.tensors(actions.astype(np.int64 if isinstance(self.action_space, spaces.Discrete) else np.float32))
 
     def _assess(self, rollout: Rollout, with_gradients: bool) -> tuple[Batch, Evaluation]:
         """Evaluate a rollout, and the states that it bootstraps from, in one pass."""
@@ -99,20 +122,19 @@ class ActorCritic(Learner, OnPolicyAlgorithm):
         observations = self.tensors(join([flatten(steps.observations), take(steps.next_observations, cut)]))
         self._set_training(False)
         with th.set_grad_enabled(with_gradients):
-            values, log_probs, entropy = self._evaluate(observations, actions)
-        now = Evaluation(values[:size], log_probs[:size], None if entropy is None else entropy[:size])
+            now = self._evaluate(observations, actions)
 
-        all_values = values.detach().cpu().numpy()
+        all_values = now.values
         own_values = all_values[:size].reshape(*shape, -1)
         next_values = np.empty_like(own_values)
         next_values[:-1] = own_values[1:]
         next_values[cut] = all_values[size:]
-        own_log_probs = now.log_probs.detach().cpu().numpy()
+        own_log_probs = now.log_probs[:size]
         rho = ratios(own_log_probs.reshape(shape) - rollout.log_probs) if self.correction else None
         advantages, returns, policy_weights, value_weights = self._targets(steps, own_values, next_values, rho)
         self._latest = Batch(
-            take(observations, slice(size)),
-            actions[:size],
+            observations,
+            actions,
             all_values[:size],
             own_log_probs if self.correction else rollout.log_probs.reshape(size),
             advantages.reshape(size),
@@ -137,30 +159,30 @@ class ActorCritic(Learner, OnPolicyAlgorithm):
             advantages = centred / (np.sqrt(centred.dot(centred) / (size - 1)) + np.float32(1e-8))
         if batch.policy_weights is not None:
             advantages = advantages * batch.policy_weights
-        policy_loss, values = self._losses(batch, now, advantages)
-        errors = (values - self.tensors(batch.returns)).view(-1)
-        weighted = errors if batch.value_weights is None else errors * self.tensors(batch.value_weights[:, 0])
-        squares = errors.dot(weighted)
-        entropy = (-now.log_probs if now.entropy is None else now.entropy).sum()
-        loss = policy_loss.add(squares, alpha=self.vf_coef / size).sub(entropy, alpha=self.ent_coef / size)
+        log_probs = now.log_probs[:size]
+        policy_loss, log_prob_slopes = self._policy_loss(batch, log_probs, advantages)
+        errors, live_errors = self._value_errors(batch, now.values[:size])
+        weights = 1 if batch.value_weights is None else batch.value_weights
+        value_slopes = 2 * self.vf_coef * weights * live_errors
+        terms = now.terms(size, value_slopes, log_prob_slopes, -self.ent_coef or None)
         if self.pull:
-            own = choices_of(self.policy.get_distribution(batch.observations))
-            loss = loss + self.pull.loss(own, batch.observations)
+            observations = take(batch.observations, slice(size))
+            terms.append(self.pull.term(choices_of(self.policy.get_distribution(observations)), observations))
         if self.examples and (examples := self.examples()):
-            loss = loss + self.imitation_coef * self._imitation_loss(examples)
-        self._descend(self.policy.optimizer, loss, self.max_grad_norm)
+            terms += self._imitation(examples)
+        self._descend(self.policy.optimizer, terms, self.max_grad_norm)
         self._record(
-            policy_loss=policy_loss.item(), value_loss=squares.item() / size, entropy_loss=-entropy.item() / size
+            policy_loss=policy_loss / size,
+            value_loss=float(np.vdot(errors, weights * errors)) / size,
+            entropy_loss=-float(now.entropy[:size].sum()) / size,
         )
 
-    def _imitation_loss(self, examples: Any) -> th.Tensor:
+    def _imitation(self, examples: Any) -> list[Term]:
         """Self-imitation (Oh et al., 2018): copy an action as far as its return beat the value of its state."""
-        values, log_probs, _ = self._evaluate(self.tensors(examples.observations), self._action_tensor(examples.actions))
-        returns = examples.returns(lambda states: self.values(states)[:, 0])
-        gains = np.maximum(returns - values.detach().cpu().numpy()[:, 0], 0)
-        loss = log_probs.dot(self.tensors(gains / -len(gains)))
-        self._record(imitation_loss=loss.item())
-        return loss
+        now = self._evaluate(self.tensors(examples.observations), self._action_tensor(examples.actions))
+        gains = np.maximum(examples.returns(lambda states: self.values(states)[:, 0]) - now.values[:, 0], 0)
+        self._record(imitation_loss=-float(now.log_probs.dot(gains)) / len(gains))
+        return now.terms(len(gains), None, -self.imitation_coef * gains, None)
 
     @th.no_grad()
     def values(self, observations: Observations) -> np.ndarray:
@@ -174,11 +196,13 @@ class ActorCritic(Learner, OnPolicyAlgorithm):
     @th.no_grad()
     def log_probs(self, observations: Any, actions: np.ndarray) -> np.ndarray:
         self._set_training(False)
-        return self._evaluate(observations, self._action_tensor(actions)).log_probs.cpu().numpy()
+        return self._evaluate(observations, self._action_tensor(actions)).log_probs
 
     def record_details(self) -> None:
         if self._latest:
-            self._record(explained_variance=explained_variance(self._latest.old_values[:, 0], self._latest.returns[:, 0]))
+            self._record(
+                explained_variance=explained_variance(self._latest.old_values[:, 0], self._latest.returns[:, 0])
+            )
         if hasattr(self.policy, "log_std"):
             self._record(std=self.policy.log_std.exp().mean().item())
 
@@ -194,12 +218,13 @@ class A2CLearner(ActorCritic, A2C):
         batch, now = self._assess(rollout, with_gradients=not self._has_modes)
         if self._has_modes:
             self._set_training(True)
+            batch = batch.rows(np.arange(len(batch.advantages)))
             now = self._evaluate(batch.observations, batch.actions)
         self._step(batch, now)
         self._n_updates += 1
 
-    def _losses(self, batch: Batch, now: Evaluation, advantages: np.ndarray) -> tuple[th.Tensor, th.Tensor]:
-        return now.log_probs.dot(self.tensors(advantages / -len(advantages))), now.values
+    def _policy_loss(self, batch: Batch, log_probs: np.ndarray, advantages: np.ndarray) -> tuple[float, np.ndarray]:
+        return -float(log_probs.dot(advantages)), -advantages
 
 
 class PPOLearner(ActorCritic, PPO):
@@ -220,22 +245,25 @@ class PPOLearner(ActorCritic, PPO):
             for start in range(0, len(order), self.batch_size):
                 batch = whole.rows(order[start : start + self.batch_size])
                 now = self._evaluate(batch.observations, batch.actions)
-                log_ratios = now.log_probs.detach().cpu().numpy() - batch.old_log_probs
+                log_ratios = now.log_probs - batch.old_log_probs
                 if self.target_kl is not None and _approximate_kl(log_ratios) > 1.5 * self.target_kl:
                     return self._record_clipping(log_ratios)
                 self._step(batch, now)
         self._record_clipping(log_ratios)
 
-    def _losses(self, batch: Batch, now: Evaluation, advantages: np.ndarray) -> tuple[th.Tensor, th.Tensor]:
+    def _policy_loss(self, batch: Batch, log_probs: np.ndarray, advantages: np.ndarray) -> tuple[float, np.ndarray]:
         clip = self.clip_range(self._current_progress_remaining)  # type: ignore[operator]
-        ratio = (now.log_probs - self.tensors(batch.old_log_probs)).clamp(max=MAX_LOG_RATIO).exp()
-        gains = self.tensors(advantages)
-        policy_loss = -th.min(gains * ratio, gains * ratio.clamp(1 - clip, 1 + clip)).mean()
+        ratio = ratios(log_probs - batch.old_log_probs)
+        free, clipped = advantages * ratio, advantages * ratio.clip(1 - clip, 1 + clip)
+        return -float(np.minimum(free, clipped).sum()), -free * (free <= clipped)
+
+    def _value_errors(self, batch: Batch, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.clip_range_vf is None:
-            return policy_loss, now.values
+            return super()._value_errors(batch, values)
         clip = self.clip_range_vf(self._current_progress_remaining)  # type: ignore[operator]
-        old_values = self.tensors(batch.old_values)
-        return policy_loss, old_values + (now.values - old_values).clamp(-clip, clip)
+        moves = values - batch.old_values
+        errors = batch.old_values + moves.clip(-clip, clip) - batch.returns
+        return errors, errors * (np.abs(moves) <= clip)
 
     def _record_clipping(self, log_ratios: np.ndarray) -> None:
         clip = self.clip_range(self._current_progress_remaining)  # type: ignore[operator]

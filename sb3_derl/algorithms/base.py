@@ -60,7 +60,9 @@ class CollectingAlgorithm(BaseAlgorithm):
             raise ValueError(f"{type(self).__name__} needs an environment")
         if isinstance(policy, str):
             policy = choice("policy", policy, self.policy_aliases)
-        super().__init__(policy, env, 0.0, support_multi_env=True, use_sde=main_settings.get("use_sde", False), **shared)
+        super().__init__(
+            policy, env, 0.0, support_multi_env=True, use_sde=main_settings.get("use_sde", False), **shared
+        )
         for name in (*main_settings, "_n_updates"):
             vars(self).pop(name, None)
         self._main_settings = main_settings
@@ -241,7 +243,9 @@ class CollectingAlgorithm(BaseAlgorithm):
         self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
         seen, raw = recorder.take()
         bonus = self._runner.bonus(raw) if self._runner else np.zeros_like(raw.rewards)
-        self._distribute(replace(seen, actions=np.array(drawn)) if is_box else seen, raw, np.array(drawn_log_probs), bonus)
+        self._distribute(
+            replace(seen, actions=np.array(drawn)) if is_box else seen, raw, np.array(drawn_log_probs), bonus
+        )
         return go_on
 
     def _within_bounds(self, actions: np.ndarray) -> np.ndarray:

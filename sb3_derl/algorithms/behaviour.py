@@ -57,7 +57,10 @@ class Behaviour:
         actions, log_probs = host.explorer.actor(observations, host.rng)
         if self._any_exploits:
             own_actions, own_log_probs = host.exploiter.actor(observations, host.rng)
-            actions[self._exploits], log_probs[self._exploits] = own_actions[self._exploits], own_log_probs[self._exploits]
+            actions[self._exploits], log_probs[self._exploits] = (
+                own_actions[self._exploits],
+                own_log_probs[self._exploits],
+            )
         for env, script in enumerate(self._scripts):
             if not script:
                 self._next_repeat[env] -= 1

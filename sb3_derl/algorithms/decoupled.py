@@ -37,7 +37,12 @@ _EXPLORERS: dict[str, tuple[type[Learner], dict[str, Any]]] = {
     "ppo": (PPOLearner, {"learning_rate": 5e-4, "n_steps": 128, "batch_size": 256, "n_epochs": 4, "ent_coef": 0.01}),
 }
 _INHERITED = ("gamma", "use_sde", "sde_sample_freq")
-_INHERITED_BY_THE_POLICY = ("features_extractor_class", "features_extractor_kwargs", "normalize_images", "squash_output")
+_INHERITED_BY_THE_POLICY = (
+    "features_extractor_class",
+    "features_extractor_kwargs",
+    "normalize_images",
+    "squash_output",
+)
 
 
 class DecoupledAlgorithm(CollectingAlgorithm):

@@ -15,10 +15,14 @@ _LOWEST = th.finfo(th.float32).min
 
 
 class QuickCategorical(CategoricalDistribution):
-    """SB3's categorical distribution, without building and validating a ``torch.distributions`` object."""
+    """SB3's categorical distribution, without building and validating a ``torch.distributions`` object.
+
+    The logits must be finite, as those of SB3's own policies are.
+    """
 
     def __init__(self, action_dim: int) -> None:
         self.action_dim = action_dim
+        self._minus_ones = -th.ones(action_dim)
 
     @property
     def distribution(self) -> Categorical:  # type: ignore[override]
@@ -32,7 +36,7 @@ class QuickCategorical(CategoricalDistribution):
         return self.log_probs.gather(1, actions.long().reshape(-1, 1)).view(-1)
 
     def entropy(self) -> th.Tensor:
-        return -th.linalg.vecdot(self.log_probs.exp(), self.log_probs.clamp(min=_LOWEST))
+        return (self.log_probs.exp() * self.log_probs).mv(self._minus_ones.to(self.log_probs))
 
     def sample(self) -> th.Tensor:
         return th.multinomial(self.log_probs.exp(), 1, replacement=True).view(-1)

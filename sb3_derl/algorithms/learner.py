@@ -15,10 +15,10 @@ from torch import nn
 from sb3_derl.algorithms.acting import make_actor
 from sb3_derl.algorithms.distributions import Choices
 from sb3_derl.common.checks import check_arguments, integer, mapping, number, positive
-from sb3_derl.common.optim import GradientStep
-from sb3_derl.common.transitions import Observations, Transitions, each
+from sb3_derl.common.optim import GradientStep, Term, weighted
+from sb3_derl.common.transitions import Observations, Transitions
 
-_MODELESS = (nn.Linear, nn.Conv2d, nn.ReLU, nn.Tanh, nn.Flatten, nn.Sequential, nn.ModuleDict)
+_PLAIN_LAYERS = (nn.Linear, nn.Conv2d, nn.ReLU, nn.Tanh, nn.Flatten, nn.Sequential, nn.ModuleDict)
 _WHOLE_NUMBERS = {
     "n_steps": 1,
     "n_epochs": 1,
@@ -47,8 +47,16 @@ class Pull:
     divergence: Callable[[Choices, Choices], th.Tensor]
     coef: float
 
-    def loss(self, own: Choices, observations: Any) -> th.Tensor:
-        return self.coef * self.divergence(own, self.toward.choices(observations)).mean()
+    def term(self, own: Choices, observations: Any) -> Term:
+        return weighted(self.divergence(own, self.toward.choices(observations)).mean(), self.coef)
+
+
+def is_stock(policy: nn.Module) -> bool:
+    """Whether a policy is made of SB3's own modules and plain layers."""
+    return all(
+        type(module) in _PLAIN_LAYERS or type(module).__module__.startswith("stable_baselines3.")
+        for module in policy.modules()
+    )
 
 
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:
@@ -99,11 +107,7 @@ class Learner(BaseAlgorithm, ABC):
         learner.host = host
         learner.actor = make_actor(learner.policy)
         learner._descend = GradientStep()
-        # Dropout, batch norm and unknown modules may behave differently in training.
-        learner._has_modes = not all(
-            type(module) in _MODELESS or type(module).__module__.startswith("stable_baselines3.")
-            for module in learner.policy.modules()
-        )
+        learner._has_modes = not is_stock(learner.policy)  # dropout and the like behave differently in training
         learner.restart()
         return learner
 
@@ -131,11 +135,13 @@ class Learner(BaseAlgorithm, ABC):
     def log_probs(self, observations: Any, actions: np.ndarray) -> np.ndarray:
         """The policy's log-probabilities of these actions."""
 
-    def record_details(self) -> None:  # noqa: B027
+    def record_details(self) -> None:
         """Log what is too costly to work out at every update."""
 
     def tensors(self, observations: Observations) -> Any:
-        return each(lambda array: th.as_tensor(array, device=self.device), observations)
+        if isinstance(observations, dict):
+            return {key: self.tensors(array) for key, array in observations.items()}
+        return th.from_numpy(observations).to(self.device)
 
     def _set_training(self, mode: bool) -> None:
         if self._has_modes:

@@ -14,6 +14,7 @@ from sb3_derl.algorithms.distributions import Choices
 from sb3_derl.algorithms.learner import Learner, Rollout
 from sb3_derl.algorithms.replay import Replay
 from sb3_derl.common.checks import integer
+from sb3_derl.common.optim import weighted
 from sb3_derl.common.storage import File
 
 # Schaul et al. (2016). The second rises to 1 over training.
@@ -116,11 +117,12 @@ class QLearner(Learner, DQN):
             loss = (measure(values, targets, reduction="none") * self.tensors(weights)).mean()
             self.replay.prioritize(sample.rows, (values - targets).detach().cpu().numpy(), _PRIORITY_EXPONENT)
         self._record(loss=loss.item())
+        terms = [weighted(loss)]
         if self.pull:
-            loss = loss + self.pull.loss([all_values.log_softmax(dim=1)], observations)
+            terms.append(self.pull.term([all_values.log_softmax(dim=1)], observations))
         if self.examples and (examples := self.examples()):
-            loss = loss + self.imitation_coef * self._imitation_loss(examples)
-        self._descend(self.policy.optimizer, loss, self.max_grad_norm)
+            terms.append(weighted(self._imitation_loss(examples), self.imitation_coef))
+        self._descend(self.policy.optimizer, terms, self.max_grad_norm)
 
     def _imitation_loss(self, examples: Any) -> th.Tensor:
         """Self-imitation for Q-learning: a return that was reached is a lower bound on its action's value."""

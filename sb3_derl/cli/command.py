@@ -27,7 +27,14 @@ def _count(text: str) -> int:
 def _add_job_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="where results go; runs already there are kept")
-    add("--jobs", dest="n_jobs", type=int, default=1, metavar="N", help="local processes; -1 is one per core (default: 1)")
+    add(
+        "--jobs",
+        dest="n_jobs",
+        type=int,
+        default=1,
+        metavar="N",
+        help="local processes; -1 is one per core (default: 1)",
+    )
     add("--ray-address", metavar="ADDRESS", help="run on this Ray cluster instead (needs the ray extra)")
 
 

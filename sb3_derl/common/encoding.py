@@ -7,7 +7,6 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.running_mean_std import RunningMeanStd
-from torch.nn import functional as F
 
 from sb3_derl.common.spaces import is_bounded, parts
 from sb3_derl.common.transitions import Observations, each
@@ -21,13 +20,18 @@ class _Categories:
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete, device: th.device) -> None:
         self.sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
         self.space, self.device = space, device
-        self._shift = self.sizes.cumsum() - self.sizes - np.ravel(space.start).astype(np.int64)
+        self._width = int(self.sizes.sum())
+        self.starts = self.sizes.cumsum() - self.sizes
+        self._shift = self.starts - np.ravel(space.start).astype(np.int64)
 
     def __call__(self, array: np.ndarray) -> th.Tensor:
-        ones = np.reshape(array, (-1, len(self.sizes))).astype(np.int64) + self._shift
-        encoded = np.zeros((len(ones), self.sizes.sum()), np.float32)
+        return th.from_numpy(self.one_hot(array)).to(self.device)
+
+    def one_hot(self, array: np.ndarray) -> np.ndarray:
+        ones = array.reshape(-1, len(self.sizes)).astype(np.int64) + self._shift
+        encoded = np.zeros((len(ones), self._width), np.float32)
         encoded[np.arange(len(ones))[:, None], ones] = 1
-        return th.as_tensor(encoded, device=self.device)
+        return encoded
 
 
 class _Numbers:
@@ -46,10 +50,10 @@ class _Numbers:
         self.refresh()
 
     def floats(self, array: np.ndarray) -> th.Tensor:
-        array = np.reshape(array, (-1, *self._shape))
+        array = array.reshape(-1, *self._shape)
         if self._is_image:
             array = (np.moveaxis(array, -1, 1) if self._channels_last else array)[:, -self._depth :]
-        tensor = th.as_tensor(array.astype(np.float32, order="C"), device=self.device)
+        tensor = th.from_numpy(array.astype(np.float32, order="C")).to(self.device)
         return tensor.div_(255) if self._is_image else tensor
 
     def __call__(self, array: np.ndarray) -> th.Tensor:
@@ -106,29 +110,33 @@ class ObservationEncoder:
 class ActionEncoder:
     """Turns actions into flat vectors: one-hot, binary, or from -1 to 1 between a Box's bounds."""
 
-    def __init__(self, space: spaces.Space, device: th.device) -> None:
-        self._space, self._device = space, device
+    def __init__(self, space: spaces.Space) -> None:
+        self._space = space
         self.size = spaces.flatdim(space)
-        is_categorical = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-        self._categories = _Categories(space, device) if is_categorical else None  # type: ignore[arg-type]
+        self._categories = None
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            self._categories = _Categories(space, th.device("cpu"))
 
-    def __call__(self, actions: np.ndarray) -> th.Tensor:
+    def __call__(self, actions: np.ndarray) -> np.ndarray:
         if self._categories:
-            return self._categories(actions)
-        flat = np.reshape(actions, (-1, self.size)).astype(np.float32)
+            return self._categories.one_hot(actions)
+        flat = actions.reshape(-1, self.size)
         if isinstance(self._space, spaces.Box) and is_bounded(self._space):
             low, high = self._space.low.ravel(), self._space.high.ravel()
-            flat = (2 * flat - low - high) / np.where(high > low, high - low, 1)
-        return th.as_tensor(flat, dtype=th.float32, device=self._device)
+            flat = (2.0 * flat - low - high) / np.where(high > low, high - low, 1)
+        return flat.astype(np.float32)
 
-    def loss(self, predictions: th.Tensor, encoded: th.Tensor) -> th.Tensor:
-        """How badly ``predictions`` name the ``encoded`` actions: cross-entropy, or for a Box squared error."""
+    def loss(self, predictions: np.ndarray, encoded: np.ndarray) -> tuple[float, np.ndarray]:
+        """How badly ``predictions`` name the ``encoded`` actions, summed over the rows, and the derivative of that.
+
+        The loss is the cross-entropy of logits, or for a Box the squared error.
+        """
         if self._categories:
-            sizes = self._categories.sizes.tolist()
-            if len(sizes) == 1:
-                return F.cross_entropy(predictions, encoded)
-            pairs = zip(predictions.split(sizes, dim=1), encoded.split(sizes, dim=1), strict=True)
-            return th.stack([F.cross_entropy(logits, target) for logits, target in pairs]).sum()
+            totals = np.logaddexp.reduceat(predictions, self._categories.starts, axis=1)
+            log_probs = predictions - totals.repeat(self._categories.sizes, axis=1)
+            return -float(np.vdot(log_probs, encoded)), np.exp(log_probs) - encoded
         if isinstance(self._space, spaces.MultiBinary):
-            return F.binary_cross_entropy_with_logits(predictions, encoded) * self.size
-        return F.mse_loss(predictions, encoded) * self.size
+            softplus = np.logaddexp(0, predictions)
+            return float((softplus - predictions * encoded).sum()), np.exp(predictions - softplus) - encoded
+        errors = predictions - encoded
+        return float(np.vdot(errors, errors)), 2 * errors

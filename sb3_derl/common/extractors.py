@@ -1,6 +1,7 @@
-"""Features extractors for images of any size, and for any observation space."""
+"""Networks: features extractors for images of any size and for any space, and a lean MLP."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch as th
 from gymnasium import spaces
@@ -57,3 +58,25 @@ class AnyExtractor(BaseFeaturesExtractor):
     def forward(self, observations: th.Tensor | dict[str, th.Tensor]) -> th.Tensor:
         features = [branch(part) for branch, part in zip(self.branches, leaves(observations), strict=True)]
         return features[0] if len(features) == 1 else th.cat(features, dim=1)
+
+
+class Mlp(nn.Module):
+    """Linear layers of the given ``sizes``, input first, with ReLU between them.
+
+    It computes what a ``Sequential`` would, in one module call and with no transposes. On a batch of a few
+    rows, those cost more than the arithmetic.
+    """
+
+    def __init__(self, *sizes: int) -> None:
+        super().__init__()
+        for index, (inputs, outputs) in enumerate(pairwise(sizes)):
+            layer = nn.Linear(inputs, outputs)
+            self.register_parameter(f"weight{index}", nn.Parameter(layer.weight.detach().T.contiguous()))
+            self.register_parameter(f"bias{index}", layer.bias)
+
+    def forward(self, inputs: th.Tensor) -> th.Tensor:
+        weight, bias, *rest = self._parameters.values()
+        outputs = th.addmm(bias, inputs, weight)  # type: ignore[arg-type]
+        for weight, bias in zip(rest[::2], rest[1::2], strict=True):
+            outputs = th.addmm(bias, outputs.relu_(), weight)  # type: ignore[arg-type]
+        return outputs

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-MAX_LOG_RATIO = 20.0  # keeps a ratio of two densities, and its square, finite in float32
+_MAX_LOG_RATIO = 20.0  # keeps a ratio of two densities, and its square, finite in float32
 
 
 class Targets(NamedTuple):
@@ -20,6 +20,12 @@ class Targets(NamedTuple):
 def discounted_sum(terms: np.ndarray, discounts: np.ndarray) -> np.ndarray:
     """``sums[t] = terms[t] + discounts[t] * sums[t + 1]``, with nothing after the last step."""
     sums = np.array(terms, dtype=np.float32)
+    if sums.size == len(sums):  # for one environment, plain floats are several times faster than array rows
+        total, totals = 0.0, []
+        for term, discount in zip(sums.ravel().tolist()[::-1], np.ravel(discounts).tolist()[::-1], strict=True):
+            totals.append(total := term + discount * total)
+        sums.flat = totals[::-1]
+        return sums
     for step in range(len(sums) - 2, -1, -1):
         sums[step] += discounts[step] * sums[step + 1]
     return sums
@@ -34,7 +40,7 @@ def td_errors(
 
 def ratios(log_ratios: np.ndarray) -> np.ndarray:
     """Importance weights, from the differences of two log-probabilities."""
-    return np.exp(np.minimum(log_ratios, MAX_LOG_RATIO))
+    return np.exp(np.minimum(log_ratios, _MAX_LOG_RATIO))
 
 
 # A correction takes the TD errors, the values, the traces (gamma * lambda, and 0 where an episode ends)

@@ -48,7 +48,9 @@ def leaves(observations: Observations) -> list[Any]:
 
 
 def take(observations: Observations, index: Any) -> Observations:
-    return each(lambda array: array[index], observations)
+    if isinstance(observations, dict):
+        return {key: array[index] for key, array in observations.items()}
+    return observations[index]
 
 
 def put(observations: Observations, index: Any, values: Observations) -> None:
@@ -62,7 +64,9 @@ def join(parts: Sequence[Observations]) -> Observations:
 
 def flatten(observations: Observations) -> Observations:
     """Merge the axes ``[steps, n_envs]`` into one."""
-    return each(lambda array: array.reshape(-1, *array.shape[2:]), observations)
+    if isinstance(observations, dict):
+        return {key: flatten(array) for key, array in observations.items()}
+    return observations.reshape(-1, *observations.shape[2:])
 
 
 def take_steps(transitions: Transitions, steps: Any) -> Transitions:

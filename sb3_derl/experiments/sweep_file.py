@@ -65,7 +65,7 @@ def _beside(sweep: Path, conf: str) -> str:
 
 def _listed(name: str, value: Any, at_least: int = 1) -> list[Any]:
     values = value if isinstance(value, list) else [value]
-    if value is None and name in ("envs", "seeds") or len(values) < at_least:
+    if (value is None and name in ("envs", "seeds")) or len(values) < at_least:
         raise ValueError(f"{name} must list at least one value")
     if len({repr(item) for item in values}) < len(values):
         raise ValueError(f"{name} lists a value twice: {values}")

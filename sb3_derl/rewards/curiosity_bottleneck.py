@@ -11,10 +11,11 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_derl.common.checks import number
+from sb3_derl.common.optim import as_array
 from sb3_derl.common.returns import td_errors
 from sb3_derl.common.spaces import parts
 from sb3_derl.common.transitions import Transitions, leaves
-from sb3_derl.rewards.learned import LearnedReward, Rows
+from sb3_derl.rewards.learned import LearnedReward, Loss, Rows, scalar_loss
 
 _PAPER_CHANNELS = (32, 64, 64)
 
@@ -60,7 +61,12 @@ class CuriosityBottleneck(LearnedReward):
         if kwargs.get("features_extractor_class") is None and kwargs.get("features_extractor_kwargs") is None:
             kwargs["features_extractor_kwargs"] = {"channels": _PAPER_CHANNELS}
         super().__init__(
-            observation_space, *args, embedding_dim=embedding_dim, net_arch=net_arch, newest_frame=newest_frame, **kwargs
+            observation_space,
+            *args,
+            embedding_dim=embedding_dim,
+            net_arch=net_arch,
+            newest_frame=newest_frame,
+            **kwargs,
         )
         self.use_kl = use_kl
         self.beta = number("beta", beta, 0) if use_kl else 0.0
@@ -74,9 +80,9 @@ class CuriosityBottleneck(LearnedReward):
         code, kl = bottleneck(self.networks["encoder"](self._observations(observations)), rng)
         return self.networks["head"](code)[:, 0], kl
 
-    def _score(self, rows: Rows) -> th.Tensor:
+    def _score(self, rows: Rows) -> np.ndarray:
         following, kl = self._predict(rows.next_observations)
-        return kl if self.use_kl else th.stack([self._predict(rows.observations)[0], following], dim=1)
+        return as_array(kl if self.use_kl else th.stack([self._predict(rows.observations)[0], following], dim=1))
 
     def raw_bonus(self, transitions: Transitions) -> np.ndarray:
         scores = self._scores(transitions)
@@ -84,10 +90,10 @@ class CuriosityBottleneck(LearnedReward):
             return scores
         return td_errors(transitions.rewards, scores[..., 0], scores[..., 1], transitions.terminated, self.gamma) ** 2
 
-    def _losses(self, rows: Rows) -> tuple[th.Tensor, dict[str, th.Tensor]]:
+    def _losses(self, rows: Rows) -> dict[str, Loss]:
         predicted, kl = self._predict(rows.observations, self.rng)
         error = F.mse_loss(predicted, th.as_tensor(rows.returns, dtype=th.float32, device=self.device))
-        return error + self.beta * kl.mean(), {"prediction_loss": error, "kl": kl.mean()}
+        return {"prediction_loss": scalar_loss(error), "kl": scalar_loss(kl.mean(), self.beta)}
 
     def update(self, transitions: Transitions, returns: np.ndarray | None = None) -> dict[str, float]:
         if returns is None:

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-import torch as th
 
 from sb3_derl.common.checks import positive
+from sb3_derl.common.optim import as_array
 from sb3_derl.common.transitions import Transitions
 from sb3_derl.rewards.icm import InverseDynamicsReward
-from sb3_derl.rewards.learned import Rows
+from sb3_derl.rewards.learned import Loss, Rows
 
 
 class _Ellipses:
@@ -48,17 +48,16 @@ class E3B(InverseDynamicsReward):
         super().__init__(*args, **kwargs)
         self._ellipses = _Ellipses(self.n_envs, self.embedding_dim, positive("ridge", ridge))
 
-    def _score(self, rows: Rows) -> th.Tensor:
-        return self.networks["embedding"](self._observations(rows.next_observations))
+    def _score(self, rows: Rows) -> np.ndarray:
+        return as_array(self.networks["embedding"](self._observations(rows.next_observations)))
 
     def raw_bonus(self, transitions: Transitions) -> np.ndarray:
         steps = zip(self._scores(transitions).astype(np.float64), transitions.dones, strict=True)
         return np.array([self._ellipses.visit(features, dones) for features, dones in steps])
 
-    def _losses(self, rows: Rows) -> tuple[th.Tensor, dict[str, th.Tensor]]:
+    def _losses(self, rows: Rows) -> dict[str, Loss]:
         before, after = self._embed(rows)
-        loss = self._inverse_loss(before, after, self._actions(rows.actions))
-        return loss, {"inverse_loss": loss}
+        return {"inverse_loss": self._inverse_loss(before, after, self._actions(rows.actions), 1.0)}
 
     def reset(self) -> None:
         self._ellipses.reset()

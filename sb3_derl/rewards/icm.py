@@ -2,23 +2,24 @@
 
 from typing import Any
 
+import numpy as np
 import torch as th
-from stable_baselines3.common.torch_layers import create_mlp
 from torch import nn
-from torch.nn import functional as F
 
 from sb3_derl.common.checks import number
+from sb3_derl.common.extractors import Mlp
+from sb3_derl.common.optim import as_array, sloped
 from sb3_derl.common.transitions import join
-from sb3_derl.rewards.learned import LearnedReward, Rows
+from sb3_derl.rewards.learned import LearnedReward, Loss, Rows
 
-_HEAD = [64]
+_HEAD = 64
 
 
 class InverseDynamicsReward(LearnedReward):
     """A reward whose embedding learns to tell which action led from one observation to the next."""
 
     def _build(self) -> dict[str, nn.Module]:
-        inverse = nn.Sequential(*create_mlp(2 * self.embedding_dim, self._actions.size, _HEAD))
+        inverse = Mlp(2 * self.embedding_dim, _HEAD, self._actions.size)
         return {"embedding": self._embedding(self.embedding_dim), "inverse": inverse}
 
     def _embed(self, rows: Rows) -> tuple[th.Tensor, ...]:
@@ -26,8 +27,10 @@ class InverseDynamicsReward(LearnedReward):
         both = self._observations(join([rows.observations, rows.next_observations]))
         return self.networks["embedding"](both).chunk(2)
 
-    def _inverse_loss(self, before: th.Tensor, after: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        return self._actions.loss(self.networks["inverse"](th.cat([before, after], dim=1)), actions)
+    def _inverse_loss(self, before: th.Tensor, after: th.Tensor, actions: np.ndarray, weight: float) -> Loss:
+        predictions = self.networks["inverse"](th.cat([before, after], dim=1))
+        loss, slopes = self._actions.loss(as_array(predictions), actions)
+        return loss / len(actions), sloped(predictions, slopes * (weight / len(actions)))
 
 
 class ICM(InverseDynamicsReward):
@@ -43,19 +46,23 @@ class ICM(InverseDynamicsReward):
         self.inverse_coef = number("inverse_coef", inverse_coef, 0)
 
     def _build(self) -> dict[str, nn.Module]:
-        dynamics = create_mlp(self.embedding_dim + self._actions.size, self.embedding_dim, _HEAD)
-        return {**super()._build(), "dynamics": nn.Sequential(*dynamics)}
+        return {**super()._build(), "dynamics": Mlp(self.embedding_dim + self._actions.size, _HEAD, self.embedding_dim)}
 
-    def _predict(self, before: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        return self.networks["dynamics"](th.cat([before, actions], dim=1))
+    def _forward(self, rows: Rows) -> tuple[th.Tensor, th.Tensor, np.ndarray, th.Tensor, np.ndarray]:
+        """The two embeddings, the encoded actions, the predicted second embedding, and its errors."""
+        if rows.outputs is None:
+            (before, after), actions = self._embed(rows), self._actions(rows.actions)
+            predicted = self.networks["dynamics"](th.cat([before, th.from_numpy(actions).to(self.device)], dim=1))
+            rows.outputs = before, after, actions, predicted, as_array(predicted) - as_array(after)
+        return rows.outputs
 
-    def _score(self, rows: Rows) -> th.Tensor:
-        before, after = self._embed(rows)
-        return 0.5 * (self._predict(before, self._actions(rows.actions)) - after).square().sum(dim=1)
+    def _score(self, rows: Rows) -> np.ndarray:
+        return 0.5 * np.square(self._forward(rows)[4]).sum(axis=1)
 
-    def _losses(self, rows: Rows) -> tuple[th.Tensor, dict[str, th.Tensor]]:
-        (before, after), actions = self._embed(rows), self._actions(rows.actions)
-        forward = F.mse_loss(self._predict(before, actions), after.detach()) * (0.5 * self.embedding_dim)
-        inverse = self._inverse_loss(before, after, actions)
-        loss = th.add(self.forward_coef * forward, inverse, alpha=self.inverse_coef)
-        return loss, {"forward_loss": forward, "inverse_loss": inverse}
+    def _losses(self, rows: Rows) -> dict[str, Loss]:
+        before, after, actions, predicted, errors = self._forward(rows)
+        forward = 0.5 * float(np.vdot(errors, errors)) / len(errors)
+        return {
+            "forward_loss": (forward, sloped(predicted, errors * (self.forward_coef / len(errors)))),
+            "inverse_loss": self._inverse_loss(before, after, actions, self.inverse_coef),
+        }

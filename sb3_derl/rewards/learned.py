@@ -3,31 +3,43 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 from sb3_derl.common.checks import check_arguments, integer, mapping, number, positive
 from sb3_derl.common.encoding import ActionEncoder, ObservationEncoder
-from sb3_derl.common.extractors import AnyExtractor
-from sb3_derl.common.optim import GradientStep
+from sb3_derl.common.extractors import AnyExtractor, Mlp
+from sb3_derl.common.optim import GradientStep, Term, weighted
 from sb3_derl.common.transitions import Observations, Transitions, flatten, take
 from sb3_derl.rewards.scaled import BuiltInReward
 
+#: A part of the loss: its value before weighting, for the log, and what to descend.
+Loss = tuple[float, Term]
 
-class Rows(NamedTuple):
+
+def scalar_loss(loss: th.Tensor, weight: float = 1.0) -> Loss:
+    return loss.item(), weighted(loss, weight)
+
+
+@dataclass
+class Rows:
     """Transitions along one axis."""
 
     observations: Observations
     actions: np.ndarray
     next_observations: Observations
     returns: np.ndarray
+    #: A reward may leave its forward pass here. It is kept only for as long as the networks are unchanged.
+    outputs: Any = None
 
-    def __call__(self, index: Any) -> "Rows":
-        return Rows(*(take(field, index) for field in self))
+    def part(self, index: Any) -> "Rows":
+        fields = (self.observations, self.actions, self.next_observations, self.returns)
+        return Rows(*(take(field, index) for field in fields))
 
 
 class LearnedReward(BuiltInReward):
@@ -73,7 +85,7 @@ class LearnedReward(BuiltInReward):
         self._observations = ObservationEncoder(
             self.observation_space, self.device, normalize_observations, newest_frame
         )
-        self._actions = ActionEncoder(self.action_space, self.device)
+        self._actions = ActionEncoder(self.action_space)
 
         with th.random.fork_rng(devices=[]):
             th.default_generator.manual_seed(int(self.rng.integers(2**63)))
@@ -81,57 +93,71 @@ class LearnedReward(BuiltInReward):
         trainable = [parameter for parameter in self.networks.parameters() if parameter.requires_grad]
         self.optimizer = th.optim.Adam(trainable, lr=number("learning_rate", learning_rate, 0))
         self._descend = GradientStep()
+        self._shares_passes = not normalize_observations  # an update first moves the statistics
+        self._scored: tuple[Transitions, Rows] | None = None
 
     @abstractmethod
     def _build(self) -> dict[str, nn.Module]:
         """The networks, by name."""
 
     @abstractmethod
-    def _score(self, rows: Rows) -> th.Tensor:
+    def _score(self, rows: Rows) -> np.ndarray:
         """What the networks say about each transition."""
 
     @abstractmethod
-    def _losses(self, rows: Rows) -> tuple[th.Tensor, dict[str, th.Tensor]]:
-        """The loss to minimise, and its parts to log."""
+    def _losses(self, rows: Rows) -> dict[str, Loss]:
+        """The parts of the loss, by their names in the log."""
 
     def _embedding(self, size: int) -> nn.Module:
         extractor = self._extractor_class(self._observations.space, **self._extractor_kwargs)
-        return nn.Sequential(extractor, *create_mlp(extractor.features_dim, size, self.net_arch))
+        return nn.Sequential(extractor, Mlp(extractor.features_dim, *self.net_arch, size))
 
     @staticmethod
-    def _rows(transitions: Transitions, returns: np.ndarray) -> Rows:
-        fields = (transitions.observations, transitions.actions, transitions.next_observations, returns)
+    def _rows(transitions: Transitions) -> Rows:
+        fields = (transitions.observations, transitions.actions, transitions.next_observations, transitions.rewards)
         return Rows(*map(flatten, fields))
 
     def _scores(self, transitions: Transitions) -> np.ndarray:
         """:meth:`_score` for every transition, with leading axes ``[steps, n_envs]``."""
-        rows, size = self._rows(transitions, transitions.rewards), transitions.rewards.size
-        with th.no_grad():
+        rows, size = self._rows(transitions), transitions.rewards.size
+        # Where the update will be on these very steps, it can use this forward pass.
+        reusable = self._shares_passes and len(transitions.rewards) == self.update_every and size <= self.batch_size
+        self._scored = (transitions, rows) if reusable else None
+        with th.set_grad_enabled(reusable):
             if size <= self.batch_size:
                 scores = self._score(rows)
             else:
                 starts = range(0, size, self.batch_size)
-                scores = th.cat([self._score(rows(slice(start, start + self.batch_size))) for start in starts])
-        return scores.cpu().numpy().reshape(*transitions.rewards.shape, *scores.shape[1:])
+                scores = np.concatenate(
+                    [self._score(rows.part(slice(start, start + self.batch_size))) for start in starts]
+                )
+        return scores.reshape(*transitions.rewards.shape, *scores.shape[1:])
 
     def raw_bonus(self, transitions: Transitions) -> np.ndarray:
         return self._scores(transitions)
 
     def update(self, transitions: Transitions, returns: np.ndarray | None = None) -> dict[str, float]:
         self._observations.observe(transitions.next_observations)
-        rows = self._rows(transitions, transitions.rewards if returns is None else np.asarray(returns))
+        rows = self._scored[1] if self._scored and self._scored[0] is transitions else self._rows(transitions)
+        rows.returns = rows.returns if returns is None else np.ravel(returns)
+        self._scored = None
         size = transitions.rewards.size
         n_batches = -(-size // self.batch_size)
         means: dict[str, float] = defaultdict(float)
         for _ in range(self.n_epochs):
-            batches = [rows] if n_batches == 1 else map(rows, np.array_split(self.rng.permutation(size), n_batches))
-            for batch in batches:
+            parts = [rows] if n_batches == 1 else map(rows.part, np.array_split(self.rng.permutation(size), n_batches))
+            for batch in parts:
                 with th.enable_grad():
-                    loss, parts = self._losses(batch)
-                self._descend(self.optimizer, loss, self.max_grad_norm)
-                for name, part in parts.items():
-                    means[name] += part.item() / (n_batches * self.n_epochs)
+                    losses = self._losses(batch)
+                self._descend(self.optimizer, [term for _, term in losses.values()], self.max_grad_norm)
+                batch.outputs = None
+                for name, (loss, _) in losses.items():
+                    means[name] += loss / (n_batches * self.n_epochs)
         return dict(means)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._scored = None
+        super().load_state_dict(state)
 
     def _parts(self) -> dict[str, Any]:
         own = {"networks": self.networks, "optimizer": self.optimizer, "observations": self._observations}

@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-import torch as th
 
 from sb3_derl.common.checks import number
+from sb3_derl.common.optim import as_array
 from sb3_derl.common.transitions import Transitions
 from sb3_derl.rewards.episodic_count import CountsEpisodes
 from sb3_derl.rewards.learned import Rows
@@ -22,8 +22,8 @@ class NovelD(RND, CountsEpisodes):
         super().__init__(*args, **kwargs)
         self.alpha = number("alpha", alpha, 0)
 
-    def _score(self, rows: Rows) -> th.Tensor:
-        return (self._error(rows.next_observations) - self.alpha * self._error(rows.observations)).clamp(min=0)
+    def _score(self, rows: Rows) -> np.ndarray:
+        return as_array(self._error(rows.next_observations) - self.alpha * self._error(rows.observations)).clip(min=0)
 
     def raw_bonus(self, transitions: Transitions) -> np.ndarray:
         return self._scores(transitions) * (self._arrivals(transitions) == 1)

@@ -1,8 +1,8 @@
 """Rewarding impact-driven exploration (Raileanu and Rocktäschel, 2020)."""
 
 import numpy as np
-import torch as th
 
+from sb3_derl.common.optim import as_array
 from sb3_derl.common.transitions import Transitions
 from sb3_derl.rewards.episodic_count import CountsEpisodes
 from sb3_derl.rewards.icm import ICM
@@ -12,9 +12,9 @@ from sb3_derl.rewards.learned import Rows
 class RIDE(ICM, CountsEpisodes):
     """The squared change of ICM's embedding, over the root of the episode's arrivals at the next observation."""
 
-    def _score(self, rows: Rows) -> th.Tensor:
-        before, after = self._embed(rows)
-        return (after - before).square().sum(dim=1)
+    def _score(self, rows: Rows) -> np.ndarray:
+        before, after = self._forward(rows)[:2]
+        return np.square(as_array(after) - as_array(before)).sum(axis=1)
 
     def raw_bonus(self, transitions: Transitions) -> np.ndarray:
         return self._scores(transitions) / np.sqrt(self._arrivals(transitions))

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import torch as th
 from torch import nn
 
 from sb3_derl.common.checks import positive
+from sb3_derl.common.optim import as_array
 from sb3_derl.common.transitions import Observations
-from sb3_derl.rewards.learned import LearnedReward, Rows
+from sb3_derl.rewards.learned import LearnedReward, Loss, Rows, scalar_loss
 
 
 class RND(LearnedReward):
@@ -28,9 +30,8 @@ class RND(LearnedReward):
         inputs = self._observations(observations)
         return (self.networks["predictor"](inputs) - self.networks["target"](inputs)).square().sum(dim=1)
 
-    def _score(self, rows: Rows) -> th.Tensor:
-        return self._error(rows.next_observations)
+    def _score(self, rows: Rows) -> np.ndarray:
+        return as_array(self._error(rows.next_observations))
 
-    def _losses(self, rows: Rows) -> tuple[th.Tensor, dict[str, th.Tensor]]:
-        error = self._error(rows.next_observations).mean()
-        return self.loss_coef * error, {"prediction_loss": error}
+    def _losses(self, rows: Rows) -> dict[str, Loss]:
+        return {"prediction_loss": scalar_loss(self._error(rows.next_observations).mean(), self.loss_coef)}

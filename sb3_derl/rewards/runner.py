@@ -1,6 +1,7 @@
 """Runs a reward on behalf of a host: the one implementation behind the algorithms and both plugins."""
 
 import logging
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -113,16 +114,14 @@ class RewardRunner:
             raise ValueError(
                 f"The reward {self.name} returned shape {bonus.shape}, not [steps, n_envs] = {transitions.rewards.shape}"
             )
-        if not np.isfinite(bonus).all():
+        if not math.isfinite(bonus.sum(dtype=np.float64)):
             raise ValueError(f"The reward {self.name} returned a NaN or infinite bonus")
         return bonus
 
     def _update(self) -> None:
         window = join_steps(self._window)
         self._window, self._window_steps = [], 0
-        returns = np.zeros_like(window.rewards)
-        if window.rewards.any():
-            returns = discounted_sum(window.rewards, np.float32(self.gamma) * ~window.dones)
+        returns = discounted_sum(window.rewards, np.where(window.dones, 0, self.gamma))
         self._losses = self.module.update(window, returns) or {}
 
     def restart(self) -> None:

@@ -31,7 +31,7 @@ class ScaledReward(IntrinsicReward):
         """The bonuses before scaling, under the rules of :meth:`compute`."""
 
     def compute(self, transitions: Transitions) -> np.ndarray:
-        bonus = np.reshape(self.raw_bonus(transitions), transitions.rewards.shape)
+        bonus = np.asarray(self.raw_bonus(transitions)).reshape(transitions.rewards.shape)
         if self.normalize_bonus or self.center_bonus:
             bonus = bonus.astype(np.float64)
             totals = self._totals + np.stack([np.ones_like(bonus), bonus, bonus**2], axis=-1).sum(axis=1).cumsum(axis=0)

@@ -4,9 +4,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import sb3_derl_zoo_configs
 import yaml
 
-import sb3_derl_zoo_configs
 from sb3_derl.common.checks import canonical, read_numbers, unknown
 
 SHIPPED = Path(sb3_derl_zoo_configs.__file__).parent

@@ -23,7 +23,13 @@ _ZOO_KEYS = (
     *("n_timesteps", "n_envs", "normalize", "frame_stack", "env_kwargs", "monitor_kwargs"),
     *("env_wrapper", "vec_env_wrapper", "callback", "noise_type", "noise_std"),
 )
-_SET_BY_FLAGS = {"env": "--env", "seed": "--seed", "verbose": "--verbose", "device": "--device", "tensorboard_log": "-tb"}
+_SET_BY_FLAGS = {
+    "env": "--env",
+    "seed": "--seed",
+    "verbose": "--verbose",
+    "device": "--device",
+    "tensorboard_log": "-tb",
+}
 _WRAPPER_FILE = "intrinsic_reward.pkl"
 
 
@@ -76,7 +82,9 @@ class Manager(exp_manager.ExperimentManager):
                         check_arguments(f"{name} argument", mapping(name, settings), evaluate(name))
         hyperparams, env_wrapper, *rest = super()._preprocess_hyperparams(hyperparams)
         if env_wrapper is None and self.is_minigrid(self.env_name.gym_id):
-            raise ValueError("A raw MiniGrid environment cannot be trained on. Set env_wrapper: sb3_derl_envs.MiniGridOneHot")
+            raise ValueError(
+                "A raw MiniGrid environment cannot be trained on. Set env_wrapper: sb3_derl_envs.MiniGridOneHot"
+            )
         return hyperparams, env_wrapper, *rest
 
     def setup_experiment(self) -> Any:
