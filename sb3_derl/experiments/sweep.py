@@ -5,10 +5,9 @@ from pathlib import Path
 
 from sb3_derl.experiments import training_run
 from sb3_derl.experiments.jobs import Job, claimed, is_done, read_json, run_missing, write_json
+from sb3_derl.experiments.results import MANIFEST
 from sb3_derl.experiments.sweep_file import Run, read_sweep
 from sb3_derl.zoo.configs import SHIPPED, find_yaml
-
-MANIFEST = "sweep.json"
 
 
 def _job(run: Run) -> Job:

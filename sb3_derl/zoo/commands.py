@@ -15,13 +15,14 @@ import rl_zoo3.enjoy
 import rl_zoo3.train
 from rl_zoo3 import ALGOS
 from stable_baselines3.common import base_class, off_policy_algorithm, save_util
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_derl.common.checks import choice, integer, read_numbers
 from sb3_derl.common.storage import atomic_write, reading
-from sb3_derl.zoo.hyperparams import env_id, with_objects
-from sb3_derl.zoo.manager import Manager, switch_off_bonus
+from sb3_derl.zoo.hyperparams import env_id
+from sb3_derl.zoo.manager import Manager
 from sb3_derl.zoo.registration import register
+from sb3_derl.zoo.trained import replay_env
 
 _YAML_WORDS = {"true": True, "false": False, "null": None}
 
@@ -101,11 +102,6 @@ def _load_by_name(path: Any, *args: Any, **kwargs: Any) -> Any:
         return save_util.load_from_zip_file(file, *args, **kwargs)
 
 
-def _test_env(*args: Any, hyperparams: dict[str, Any], **kwargs: Any) -> VecEnv:
-    wrappers = with_objects({key: hyperparams[key] for key in hyperparams.keys() & {"vec_env_wrapper"}})
-    return switch_off_bonus(rl_zoo3.create_test_env(*args, hyperparams={**hyperparams, **wrappers}, **kwargs))
-
-
 @contextmanager
 def _as_command(module: Any, name: str, argv: Sequence[str]) -> Iterator[None]:
     """rl-zoo's commands have no hooks, so for their duration some of their names point to ours."""
@@ -129,5 +125,5 @@ def train(argv: Sequence[str], manager: Callable[..., Manager] = Manager) -> Non
 
 
 def enjoy(argv: Sequence[str]) -> None:
-    with _as_command(rl_zoo3.enjoy, "enjoy", argv), patch.object(rl_zoo3.enjoy, "create_test_env", _test_env):
+    with _as_command(rl_zoo3.enjoy, "enjoy", argv), patch.object(rl_zoo3.enjoy, "create_test_env", replay_env):
         rl_zoo3.enjoy.enjoy()
