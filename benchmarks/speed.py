@@ -69,7 +69,7 @@ def rows() -> Iterator[Row]:
         ours = partial(on_task, OUR_ALGOS["deppo"], task, settings)
         yield Row(f"deppo-count / PPO, {task}", 1.3, 200, ours, partial(on_task, PPO, task, shared))
     for task in TASKS:
-        ours, stock = partial(on_task, DeA2C, task, {}), partial(on_task, A2C, task, {"n_steps": 20})
+        ours, stock = partial(on_task, DeA2C, task, {}), partial(on_task, A2C, task, {"n_steps": 40})
         yield Row(f"DeA2C defaults / A2C, {task}", 1.5, 4000, ours, stock)
     for task, targets in [("MountainCar-v0", (0.95, 0.97, 0.92, 0.92)), ("Pong", (0.95, 0.85, 0.8, 0.8))]:
         for reward, target in zip(("count", "rnd", "icm", "ride"), targets, strict=True):

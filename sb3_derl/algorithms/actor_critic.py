@@ -17,7 +17,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.utils import explained_variance
 
 from sb3_derl.algorithms.distributions import Choices, QuickCategorical, choices_of
-from sb3_derl.algorithms.learner import Learner, Rollout, is_stock
+from sb3_derl.algorithms.learner import SOFT, Learner, Rollout, is_stock
 from sb3_derl.common.optim import Term, as_array, sloped
 from sb3_derl.common.returns import Correction, Targets, ratios, td_errors, uncorrected
 from sb3_derl.common.transitions import Observations, Transitions, each, flatten, join, join_steps, take
@@ -65,7 +65,7 @@ class Batch(NamedTuple):
 class ActorCritic(Learner, OnPolicyAlgorithm):
     """Trains on every ``n_steps`` steps, with values computed once for the whole rollout."""
 
-    normalize_advantage: bool
+    normalize_advantage: Any
     #: Corrects for steps that another policy took.
     correction: Correction | None = None
 
@@ -151,14 +151,21 @@ class ActorCritic(Learner, OnPolicyAlgorithm):
             return uncorrected(errors, values[..., 0], traces)
         return self.correction(errors, values[..., 0], traces, rho)
 
+    def _weighted_advantages(self, batch: Batch) -> np.ndarray:
+        advantages, weights = batch.advantages, batch.policy_weights
+        if self.normalize_advantage and len(advantages) > 1:
+            if self.normalize_advantage == SOFT:
+                # Large advantages shrink, but the tiny ones of a sparse task, mostly noise, are not blown up.
+                mean = advantages.mean() if weights is None else advantages.dot(weights) / (weights.sum() + 1e-8)
+                advantages = (advantages - mean) / max(advantages.std(), np.float32(1))
+            else:
+                centred = advantages - advantages.sum() / len(advantages)
+                advantages = centred / (np.sqrt(centred.dot(centred) / (len(centred) - 1)) + 1e-8)
+        return advantages if weights is None else advantages * weights
+
     def _step(self, batch: Batch, now: Evaluation) -> None:
         """One gradient step. ``now`` is the policy's latest evaluation, and covers ``batch``."""
-        advantages, size = batch.advantages, len(batch.advantages)
-        if self.normalize_advantage and size > 1:
-            centred = advantages - advantages.sum() / size
-            advantages = centred / (np.sqrt(centred.dot(centred) / (size - 1)) + np.float32(1e-8))
-        if batch.policy_weights is not None:
-            advantages = advantages * batch.policy_weights
+        size, advantages = len(batch.advantages), self._weighted_advantages(batch)
         log_probs = now.log_probs[:size]
         policy_loss, log_prob_slopes = self._policy_loss(batch, log_probs, advantages)
         errors, live_errors = self._value_errors(batch, now.values[:size])

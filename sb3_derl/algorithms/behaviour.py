@@ -1,6 +1,5 @@
 """Who acts: the explorer, unless an episode was given to the exploiter, a route, or a repeated action."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from sb3_derl.algorithms.episodes import MAX_STEPS
 from sb3_derl.common.transitions import Observations, take
 
 _LONGEST_REPEAT = 100
-TAIL = os.environ.get("TAIL", "log")
+_SHARE_WITH_REPEATS = 0.5  # the other episodes show what the policies do when left alone
 
 
 class Behaviour:
@@ -48,7 +47,7 @@ class Behaviour:
         self._exploits[env] = host.rng.random() < host.exploiter_share
         self._any_exploits = bool(self._exploits.any())
         self._age[env] = 0
-        repeats = host.repeat_prob and host.rng.random() < float(os.environ.get("RS", 0.5))
+        repeats = host.repeat_prob and host.rng.random() < _SHARE_WITH_REPEATS
         self._next_repeat[env] = host.rng.geometric(host.repeat_prob) if repeats else np.inf
 
     def __call__(self, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
@@ -75,7 +74,7 @@ class Behaviour:
         return actions, log_probs
 
     def _repeat(self) -> list[Any]:
-        """A random action, held for a heavy-tailed number of steps (Dabney et al., 2021)."""
+        """A random action, held for a log-uniform number of steps: ez-greedy (Dabney et al., 2021), with a heavier tail."""
         space, rng = self._host.action_space, self._host.rng
         if isinstance(space, spaces.Box):
             action = rng.uniform(*self._bounds)
@@ -83,6 +82,4 @@ class Behaviour:
             action = rng.integers(2, size=space.shape)
         else:
             action = rng.integers(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        if TAIL != "log":
-            return [action] * int(min(1 / (1 - rng.random()), 100))
         return [action] * int(_LONGEST_REPEAT ** rng.random())

@@ -8,7 +8,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_derl.algorithms.actor_critic import A2CLearner
 from sb3_derl.algorithms.decoupled import POLICY_DEFAULTS, DecoupledAlgorithm
-from sb3_derl.algorithms.learner import Learner
+from sb3_derl.algorithms.learner import SOFT, Learner
 from sb3_derl.common.checks import choice
 from sb3_derl.common.returns import CORRECTIONS
 
@@ -25,7 +25,9 @@ class DeA2C(DecoupledAlgorithm):
     _main_class = A2CLearner
     _main_defaults: ClassVar = {
         "learning_rate": 1e-3,
-        "n_steps": 20,
+        "n_steps": 40,
+        "gae_lambda": 0.95,
+        "normalize_advantage": SOFT,
         "ent_coef": 0.01,
         "use_rms_prop": False,
         "policy_kwargs": POLICY_DEFAULTS,

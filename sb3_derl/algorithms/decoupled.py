@@ -32,7 +32,7 @@ POLICY_DEFAULTS = {"activation_fn": nn.ReLU, "optimizer_kwargs": {}}
 _EXPLORERS: dict[str, tuple[type[Learner], dict[str, Any]]] = {
     "a2c": (
         A2CLearner,
-        {"learning_rate": 1e-3, "n_steps": 20, "ent_coef": 0.2, "normalize_advantage": True, "use_rms_prop": False},
+        {"learning_rate": 1e-3, "n_steps": 40, "ent_coef": 0.2, "normalize_advantage": True, "use_rms_prop": False},
     ),
     "ppo": (PPOLearner, {"learning_rate": 5e-4, "n_steps": 128, "batch_size": 256, "n_epochs": 4, "ent_coef": 0.01}),
 }
@@ -92,7 +92,7 @@ class DecoupledAlgorithm(CollectingAlgorithm):
         frontier_share: float = 0.5,
         repeat_prob: float = 0.05,
         imitation_coef: float = 1.0,
-        imitation_steps: int = 1000,
+        imitation_steps: int = 500,
         **kwargs: Any,
     ) -> None:
         stock_names = {learner.stock: name for name, (learner, _) in _EXPLORERS.items()}
@@ -153,7 +153,9 @@ class DecoupledAlgorithm(CollectingAlgorithm):
         defaults = {**defaults, **inherited, "policy_kwargs": merged(POLICY_DEFAULTS, policy_kwargs)}
         policy = given.pop("policy", None) or self._explorer_policy(defaults["policy_kwargs"])
         settings = learner_settings(cls.stock, defaults, given, "explorer_kwargs key", ["policy"])
-        self.explorer_kwargs = {"policy": policy, **settings}  # saved whole, so that later defaults change nothing
+        # All but what it inherits is saved, so that later defaults change nothing.
+        own = {name: value for name, value in settings.items() if name in given or name not in inherited}
+        self.explorer_kwargs = {"policy": policy, **own}
         explorer = cls.build(self, policy, settings)
         explorer.log_prefix = "explorer"
         return explorer

@@ -8,7 +8,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_derl.algorithms.actor_critic import PPOLearner
 from sb3_derl.algorithms.decoupled import POLICY_DEFAULTS, DecoupledAlgorithm
-from sb3_derl.algorithms.learner import Learner
+from sb3_derl.algorithms.learner import SOFT, Learner
 from sb3_derl.common.checks import choice
 from sb3_derl.common.returns import CORRECTIONS
 
@@ -30,8 +30,7 @@ class DePPO(DecoupledAlgorithm):
         "batch_size": 160,
         "n_epochs": 3,
         "ent_coef": 0.01,
-        "gae_lambda": 1.0,
-        "normalize_advantage": False,
+        "normalize_advantage": SOFT,
         "policy_kwargs": POLICY_DEFAULTS,
     }
 

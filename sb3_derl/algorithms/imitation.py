@@ -36,19 +36,31 @@ class Examples:
         return returns
 
 
+def _shows_luck(episode: Episode, kept: dict[str, Any]) -> bool:
+    """Whether ``episode`` did as ``kept`` did, for as long as both lasted, and earned less."""
+    if episode.task_return >= kept["task_return"] - _TIE or not episode.is_whole:
+        return False
+    shared = min(episode.length, len(kept["actions"]))
+    return episode.start_key == kept["start_key"] and np.array_equal(episode.actions[:shared], kept["actions"][:shared])
+
+
 class BestEpisodes:
     """Keeps the few episodes with the highest task return.
 
-    An episode may owe its return to luck, so it is imitated for ``lifetime`` gradient steps only. It then
-    stays as a record to beat, and ordinary learning keeps or undoes what was copied.
+    An episode may owe its return to luck. So imitation stops ``lifetime`` gradient steps after the last new one
+    was kept, or as soon as the same actions from the same start earn less. The episodes then stay as a record
+    to beat, and ordinary learning keeps or undoes what was copied.
     """
 
     def __init__(self, lifetime: int) -> None:
         self._lifetime = lifetime
         self.kept: list[dict[str, Any]] = []  # best first
+        self._steps_left = 0
         self._table: dict[str, Any] | None = None
 
     def add(self, episode: Episode) -> None:
+        if self._steps_left and any(_shows_luck(episode, kept) for kept in self.kept):
+            self._steps_left = 0
         if len(self.kept) == _EPISODES and episode.task_return <= self.kept[-1]["task_return"] + _TIE:
             return
         entry = {
@@ -57,18 +69,17 @@ class BestEpisodes:
             "actions": episode.actions,
             "rewards": episode.rewards,
             "cut_off_at": episode.cut_off_at,
-            "uses": 0,
+            "start_key": episode.start_key if episode.is_whole else None,
         }
         self.kept = sorted([*self.kept, entry], key=lambda kept: -kept["task_return"])[:_EPISODES]
-        self._table = None
+        self._steps_left, self._table = self._lifetime, None
 
     def sample(self, view: StorageView, gamma: float, rng: np.random.Generator) -> Examples | None:
-        """Steps from the better of two random episodes each, or ``None`` if the best one has had its time."""
-        if not self.kept or min(kept["uses"] for kept in self.kept) >= self._lifetime:
+        """Steps from the better of two random episodes each, or ``None`` if imitation has stopped."""
+        if not self._steps_left:
             return None
-        for kept in self.kept:
-            kept["uses"] += 1
-        if self._table is None or self.kept[0]["uses"] % 100 == 0:  # the scale of normalised rewards drifts
+        self._steps_left -= 1
+        if self._table is None or self._steps_left % 100 == 0:  # the scale of normalised rewards drifts
             self._table = self._tabulate(view, gamma)
         table = self._table
         first, second, place = rng.random((3, _BATCH_SIZE))
@@ -102,7 +113,7 @@ class BestEpisodes:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        return {"kept": self.kept}
+        return {"kept": self.kept, "steps_left": self._steps_left}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.kept, self._table = state["kept"], None
+        self.kept, self._steps_left, self._table = state["kept"], state["steps_left"], None

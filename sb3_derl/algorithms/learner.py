@@ -14,9 +14,12 @@ from torch import nn
 
 from sb3_derl.algorithms.acting import make_actor
 from sb3_derl.algorithms.distributions import Choices
-from sb3_derl.common.checks import check_arguments, integer, mapping, number, positive
+from sb3_derl.common.checks import check_arguments, choice, integer, mapping, number, positive
 from sb3_derl.common.optim import GradientStep, Term, weighted
 from sb3_derl.common.transitions import Observations, Transitions
+
+#: A third value for ``normalize_advantage``.
+SOFT = "soft"
 
 _PLAIN_LAYERS = (nn.Linear, nn.Conv2d, nn.ReLU, nn.Tanh, nn.Flatten, nn.Sequential, nn.ModuleDict)
 _WHOLE_NUMBERS = {
@@ -70,6 +73,8 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
             number(name, value)
         elif name in ("learning_rate", "clip_range") and not callable(value):
             number(name, value, 0)
+        elif name == "normalize_advantage" and isinstance(value, str):
+            settings[name] = choice(name, value, [SOFT])
         elif name == "max_grad_norm" and value != np.inf:
             positive(name, value)
     settings["policy_kwargs"] = mapping("policy_kwargs", settings.get("policy_kwargs"))

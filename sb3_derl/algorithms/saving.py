@@ -14,7 +14,7 @@ from sb3_derl.common.storage import File, atomic_write, check_stamp, reading, st
 _COUNTERS = ("num_timesteps", "_total_timesteps", "_episode_num", "_current_progress_remaining")
 _LEARNER_COUNTERS = ("num_timesteps", "_n_updates", "_n_calls")
 _EPISODE_LOGS = ("ep_info_buffer", "ep_success_buffer")
-_ARCHITECTURE = ("policy_kwargs", "use_sde", "use_rms_prop")
+_ARCHITECTURE = ("policy_kwargs", "use_sde", "use_rms_prop", "explorer_class")
 
 
 def _kind(cls: type) -> str:

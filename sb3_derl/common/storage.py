@@ -67,7 +67,7 @@ def stamp(kind: str, content: dict[str, Any]) -> dict[str, Any]:
 def check_stamp(content: Any, kind: str, source: Any) -> dict[str, Any]:
     """Return ``content`` if it is a ``kind`` in a format that this release reads."""
     if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
-        raise ValueError(f"{source} is not a {kind} saved by sb3-derl")
+        raise ValueError(f"{source} is damaged, or is not a {kind} saved by sb3-derl")
     if content["format_version"] > FORMAT_VERSION:
         raise ValueError(
             f"{source} has format version {content['format_version']}, which is newer than this release's "

@@ -1,0 +1,211 @@
+"""Our updates against stock SB3's, and against losses written out in torch."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3 import A2C, DQN, PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
+from torch import nn
+
+from sb3_derl import DeA2C, DeDQN, DePPO, DualValuePPO
+from sb3_derl.algorithms.learner import Rollout
+from sb3_derl.common.recorder import Recorder
+from sb3_derl.common.transitions import Transitions
+from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, PLAIN, Clock, NextTime, Noise, random_transitions, vec, weights
+
+SHARED = {"learning_rate": 0.01, "n_steps": 8, "gamma": 0.9, "gae_lambda": 0.8, "ent_coef": 0.1, "vf_coef": 0.3}
+
+
+class Mirror(BaseCallback):
+    """Hands each rollout of a stock model to one of our learners, with importance weights of 1."""
+
+    def __init__(self, learner):
+        super().__init__()
+        self.learner = learner
+
+    def _on_rollout_start(self):
+        self.recorder = Recorder(self.training_env, self.model._last_obs, 0)
+
+    def _on_step(self):
+        self.recorder.add(*(self.locals[name] for name in ("actions", "new_obs", "rewards", "dones", "infos")), 0)
+        return True
+
+    def _on_rollout_end(self):
+        steps, buffer = self.recorder.take()[0], self.model.rollout_buffer
+        if steps.actions.ndim > 3:
+            steps = Transitions(**{**vars(steps), "actions": buffer.actions.copy()})
+        state = np.random.get_state()
+        permutation = np.random.permutation
+        n_steps, n_envs = steps.rewards.shape
+        with pytest.MonkeyPatch.context() as patch:  # stock rows go environment by environment, ours step by step
+            patch.setattr(np.random, "permutation", lambda n: (i := permutation(n)) % n_steps * n_envs + i // n_steps)
+            self.learner.observe(Rollout(steps, buffer.log_probs.copy()))
+            self.learner.update()
+        np.random.set_state(state)
+
+
+class Normed(FlattenExtractor):
+    def __init__(self, space):
+        super().__init__(space)
+        self.flatten = nn.Sequential(nn.Flatten(), nn.BatchNorm1d(self.features_dim))
+
+
+class Sharper(ActorCriticPolicy):
+    def _get_action_dist_from_latent(self, latent_pi):
+        return self.action_dist.proba_distribution(5 * self.action_net(latent_pi))
+
+
+def compare(stock_class, our_class, settings, ours_only, policy="MlpPolicy", device="cpu", policy_kwargs=None, **spaces):
+    policy_kwargs = {"activation_fn": nn.Tanh, "optimizer_kwargs": {"eps": 1e-3}, **(policy_kwargs or {})}
+    settings = {**SHARED, **settings, "seed": 0, "device": device}
+    ours = our_class(policy, vec(Noise, **spaces), policy_kwargs=policy_kwargs, **settings, **ours_only, **PLAIN)
+    stock = stock_class(policy, vec(Noise, **spaces), policy_kwargs=dict(policy_kwargs), **settings)
+    ours.set_logger(Logger(None, []))
+    ours.policy.load_state_dict(stock.policy.state_dict())
+    before = weights(stock.policy)
+    stock.learn(48, Mirror(ours.exploiter))
+    assert (weights(stock.policy) - before).abs().max() > 1e-3
+    th.testing.assert_close(ours.policy.state_dict(), stock.policy.state_dict(), atol=3e-5, rtol=0)
+    return ours, stock
+
+
+A2C_SETTINGS = {"use_rms_prop": False, "normalize_advantage": False}
+PPO_SETTINGS = {"batch_size": 6, "n_epochs": 3, "clip_range": 0.05, "normalize_advantage": True}
+pytestmark = pytest.mark.filterwarnings("ignore:You have specified a mini-batch", "ignore:You are trying to run")
+
+
+@pytest.mark.parametrize("correction", ["importance", "truncated", "vtrace"])
+@pytest.mark.parametrize("changes", [{}, {"normalize_advantage": True}, {"use_rms_prop": True, "rms_prop_eps": 1e-2}])
+def test_an_update_equals_stock_a2c(correction, changes, device):
+    ours, stock = compare(A2C, DeA2C, {**A2C_SETTINGS, **changes}, {"correction": correction}, device=device)
+    for name in ("train/policy_loss", "train/value_loss", "train/entropy_loss", "train/n_updates"):
+        assert ours.logger.name_to_value[name] == pytest.approx(stock.logger.name_to_value[name], abs=1e-4)
+
+
+@pytest.mark.parametrize("correction", [None, "vtrace"])
+@pytest.mark.parametrize("changes", [{}, {"clip_range_vf": 0.02}, {"target_kl": 1e-3}, {"normalize_advantage": False}])
+def test_an_update_equals_stock_ppo(correction, changes, device):
+    compare(PPO, DePPO, {**PPO_SETTINGS, **changes}, {"correction": correction}, device=device)
+
+
+@pytest.mark.parametrize(("stock", "ours", "settings"), [(A2C, DeA2C, A2C_SETTINGS), (PPO, DePPO, PPO_SETTINGS)])
+@pytest.mark.parametrize(
+    "variation",
+    [
+        *({"action_space": ACTION_SPACES[name]} for name in ("multi_discrete", "multi_binary", "box1", "box2x3")),
+        {"observation_space": OBSERVATION_SPACES["discrete"]},
+        {"policy": "MultiInputPolicy", "observation_space": OBSERVATION_SPACES["dict"].__class__(a=Noise().observation_space)},
+        {"policy": Sharper},
+        {"policy_kwargs": {"features_extractor_class": Normed, "share_features_extractor": False}},
+    ],
+)
+def test_they_are_equal_for_other_spaces_and_policies(stock, ours, settings, variation):
+    compare(stock, ours, settings, {}, **variation)
+
+
+def test_they_are_equal_for_a_cnn():
+    space = OBSERVATION_SPACES["channels_first"]
+    compare(A2C, DeA2C, {**A2C_SETTINGS, "learning_rate": 1e-3}, {}, "CnnPolicy", observation_space=space)
+
+
+def off_policy_step(cls, **kwargs):
+    """One SGD step on one-step episodes that another policy took, and what is needed to redo it by hand."""
+    policy_kwargs = {"optimizer_class": th.optim.SGD}
+    settings = {"learning_rate": 0.1, "n_steps": 6, "ent_coef": 0, "max_grad_norm": 1e9, "normalize_advantage": False}
+    model = cls("MlpPolicy", vec(Noise), seed=0, device="cpu", policy_kwargs=policy_kwargs, **settings, **kwargs, **PLAIN)
+    model.set_logger(Logger(None, []))
+    policy, steps = copy.deepcopy(model.policy), random_transitions()
+    steps.terminated[:], steps.truncated[:] = True, False
+    behaviour = np.log(np.random.default_rng(0).uniform(0.1, 0.9, (6, 2))).astype(np.float32)
+    model.exploiter.observe(Rollout(steps, behaviour))
+    model.exploiter.update()
+    values, log_probs, _ = policy.evaluate_actions(th.tensor(steps.observations).view(12, 3), th.tensor(steps.actions).view(12))
+
+    def check(loss):
+        gradient = th.cat([part.flatten() for part in th.autograd.grad(loss, policy.parameters())])
+        th.testing.assert_close(weights(model.policy), weights(policy) - 0.1 * gradient)
+
+    return th.tensor(steps.rewards).view(12) - values.view(12), log_probs, (log_probs - th.tensor(behaviour).view(12)).exp(), check
+
+
+@pytest.mark.parametrize("correction", ["importance", "truncated", "vtrace"])
+def test_dea2c_weights_its_losses(correction):
+    errors, log_probs, ratio, check = off_policy_step(DeA2C, correction=correction)
+    rho = ratio.detach() if correction == "importance" else ratio.detach().clamp(max=1)
+    check((-rho * errors.detach() * log_probs + 0.5 * rho * errors**2).mean())
+
+
+def test_the_papers_deppo_takes_its_ratio_against_the_behaviour_with_no_second_weight():
+    errors, _, ratio, check = off_policy_step(DePPO, correction=None, n_epochs=1)
+    check((-th.min(ratio * errors.detach(), ratio.clamp(0.8, 1.2) * errors.detach()) + 0.5 * errors**2).mean())
+
+
+def filled_dedqn(**kwargs):
+    settings = {"learning_rate": 0.01, "gamma": 0.9, "batch_size": 16, "seed": 0, "device": "cpu"}
+    model = DeDQN("MlpPolicy", vec(Noise), learning_starts=999, **settings, **kwargs, **PLAIN).learn(40)
+    nn.init.normal_(model.q_net_target.q_net[-1].weight)
+    sample = model.exploiter.replay.sample(16, model.n_steps, 0.9, copy.deepcopy(model.rng))
+    return model, sample, settings
+
+
+def test_a_plain_q_update_equals_stock_dqn(monkeypatch):
+    model, sample, settings = filled_dedqn(n_steps=1, double_q=False)
+    stock = DQN("MlpPolicy", vec(Noise), buffer_size=10, **settings)
+    stock.set_logger(Logger(None, []))
+    stock.policy.load_state_dict(model.policy.state_dict())
+    dones = np.float32(sample.last_discounts == 0)[:, None]
+    arrays = sample.observations, sample.actions[:, None], sample.last_observations, dones, sample.rewards
+    monkeypatch.setattr(stock.replay_buffer, "sample", lambda *_, **__: ReplayBufferSamples(*map(th.tensor, arrays)))
+    stock.train(1)
+    model.exploiter._step()
+    th.testing.assert_close(weights(model.policy), weights(stock.policy))
+
+
+def test_a_double_n_step_prioritised_loss():
+    model, *_ = filled_dedqn(n_steps=3, prioritized_replay=True, huber_loss=False)
+    replay = model.exploiter.replay
+    replay.prioritize(np.arange(40), np.arange(40) + 1.0, 1.0)
+    sample = replay.sample(16, 3, 0.9, copy.deepcopy(model.rng))
+    rows, last = th.arange(16), th.tensor(sample.last_observations)
+    later = model.q_net_target(last)[rows, model.q_net(last).argmax(1)] * th.tensor(sample.last_discounts)
+    targets = th.tensor(sample.rewards * sample.reward_discounts).sum(1) + later
+    errors = (model.q_net(th.tensor(sample.observations))[rows, sample.actions] - targets).detach().numpy()
+    importance = ((sample.rows.min() + 1) / (sample.rows + 1)) ** 0.4
+    model.exploiter._step()
+    assert model.logger.name_to_value["train/loss"] == pytest.approx((importance * errors**2).mean(), rel=1e-4)
+    assert replay.state()["priorities"].ravel()[sample.rows] == pytest.approx(np.abs(errors) ** 0.6, rel=1e-3)
+
+
+def test_the_target_network_follows_softly_on_its_own_interval():
+    model = DeDQN("MlpPolicy", vec(Noise), learning_starts=999, tau=0.25, target_update_interval=6, train_freq=10)
+    for parameter in model.q_net_target.parameters():
+        nn.init.zeros_(parameter)
+    model.learn(20)  # 10 vector steps, with an update every 3
+    th.testing.assert_close(weights(model.q_net_target), (1 - 0.75**3) * weights(model.q_net))
+
+
+@pytest.mark.parametrize(
+    ("episodic", "bonus_returns"),
+    # Bonuses 1, 2, 1 with gamma 0.5, and values of 4 to bootstrap from
+    [(False, [1 + 0.5 * 3.5, 2 + 0.5 * 3, 1 + 0.5 * 4]), (True, [1 + 0.5 * 2, 2, 1 + 0.5 * 4])],
+)
+def test_dual_value_ppo_has_two_advantage_streams(episodic, bonus_returns):
+    settings = {"gamma": 0.9, "intrinsic_gamma": 0.5, "gae_lambda": 1, "n_steps": 3, "episodic_intrinsic": episodic}
+    model = DualValuePPO("MlpPolicy", Clock(2, reward=1.0), intrinsic_reward=NextTime, device="cpu", **settings)
+    model.policy.value_net.weight.data[:], model.policy.value_net.bias.data[:] = 0, th.tensor([10, 4])
+    model._scale = lambda bonus, gamma: bonus
+    batch = model.learn(3)._main._latest
+    task_returns = np.array([1 + 0.9, 1, 1 + 0.9 * 10])
+    np.testing.assert_allclose(batch.returns.T, [task_returns, bonus_returns], rtol=1e-6)
+    np.testing.assert_allclose(batch.advantages, 2 * (task_returns - 10) + np.array(bonus_returns) - 4, rtol=1e-6)
+
+
+def test_dual_value_ppo_divides_the_bonus_by_the_spread_of_its_discounted_sum():
+    scale = DualValuePPO("MlpPolicy", Clock())._scale
+    np.testing.assert_allclose(scale(np.array([[4.0], [8], [2]]), 0.5)[:, 0], [4, 8, 2] / np.std([4, 10, 7]), rtol=1e-3)

@@ -1,0 +1,16 @@
+import os
+
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["SDL_VIDEODRIVER"] = "dummy"
+
+import pytest
+import torch as th
+
+import sb3_derl  # noqa: F401
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not th.cuda.is_available():
+        pytest.skip("no GPU")
+    return request.param

@@ -1,0 +1,189 @@
+"""Each reward against a worked example or a naive calculation."""
+
+import copy
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from torch.nn import functional as F
+
+from sb3_derl.common.encoding import ActionEncoder
+from sb3_derl.rewards import make_reward
+from sb3_derl.rewards.curiosity_bottleneck import kl_from_prior
+from tests.helpers import ACTION_SPACES, random_transitions, samples, walk, weights
+
+STATES, ACTIONS = spaces.Discrete(4), spaces.Discrete(2)
+WALK = walk([0, 1, 2, 1, 1, 2], dones=[2], actions=[0, 1, 0, 0, 1])
+ARRIVALS = np.array([1, 1, 2, 1, 1])
+BEFORE, AFTER = th.eye(4)[[0, 1, 2, 1, 1]], th.eye(4)[[1, 2, 1, 1, 2]]
+TAKEN = th.eye(2)[[0, 1, 0, 0, 1]]
+
+
+def build(name, space=STATES, **kwargs):
+    return make_reward(name, space, ACTIONS, 1, **{"seed": 0, "normalize_bonus": False, "device": "cpu", **kwargs})
+
+
+def check(reward, expected, steps=WALK):
+    expected = expected.detach() if isinstance(expected, th.Tensor) else expected
+    np.testing.assert_allclose(reward.compute(steps)[:, 0], expected, rtol=1e-4, atol=1e-7)
+
+
+def test_count():
+    check(build("count"), [1, 1, 1, 2**-0.5, 3**-0.5])
+    check(build("count", increment=4), [0.5, 0.5, 0.5, 8**-0.5, 12**-0.5])
+    check(build("count", count_actions=True), [1, 1, 1, 1, 2**-0.5])
+
+
+def test_count_on_floats_is_exact_or_on_a_grid():
+    space, steps = spaces.Box(-1, 1, (1,)), walk(np.float32([[0], [-0.0], [0.4], [0.6], [1], [0]]))
+    check(build("count", space), [1, 2**-0.5, 1, 1, 1], steps)
+    check(build("count", space, bins=4), [1, 2**-0.5, 3**-0.5, 1, 2**-0.5], steps)
+
+
+def test_a_full_count_table_warns_once_and_keeps_the_familiar_states():
+    reward = build("count", spaces.Box(0, 1e4, (1,)), max_states=100)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        reward.compute(walk(np.float32([0] * 8 + list(range(1, 2000)))[:, None]))
+    assert len(caught) == 1 and "hash_count" in str(caught[0].message)
+    assert reward.state_dict()["table"]["keys"].nbytes <= 100 * 16
+    check(reward, [1 / 3], walk(np.float32([[0], [0]])))
+
+
+def test_hash_count_counts_the_signs_of_a_projection():
+    space = spaces.Box(-9, 9, (2,))
+    reward, states = build("hash_count", space, n_bits=3, normalize_observations=False), samples(space, (41,), 0)
+    codes = [tuple(code) for code in states @ reward.state_dict()["hash"]["matrix"].numpy() > 0]
+    check(reward, [codes[: t + 1].count(codes[t]) ** -0.5 for t in range(40)], walk(states))
+
+
+def test_hash_count_keeps_its_visits_when_the_statistics_settle():
+    reward, steps = build("hash_count", spaces.Box(0, 200, (1,))), walk(np.float32([[100], [100], [102], [0]]))
+    check(reward, [1, 2**-0.5, 3**-0.5], steps)  # far from the origin, all share a code
+    reward.update(steps)
+    check(reward, [3**-0.5, 4**-0.5, 2**-0.5], steps)
+
+
+def test_episodic_count():
+    check(build("episodic_count"), [1, 1, 0, 1, 1])
+    check(build("episodic_count", first_visit_only=False), ARRIVALS**-0.5)
+
+
+@pytest.mark.parametrize("name", ["episodic_count", "ride", "noveld", "e3b"])
+def test_an_episodes_end_clears_only_that_environments_memory(name):
+    steps = random_transitions(STATES, ACTIONS, (3, 2))
+    ended = np.array([[False, False], [True, False], [False, False]])
+    states = np.zeros((3, 2), int)
+    steps = replace(steps, observations=states, next_observations=states + 1, terminated=ended & False, truncated=ended)
+    reward = make_reward(name, STATES, ACTIONS, 2, seed=0, normalize_bonus=False, **({"alpha": 0} if name == "noveld" else {}))
+    bonus = reward.compute(steps)
+    assert bonus[2, 0] == pytest.approx(bonus[0, 0]) and bonus[2, 1] <= bonus[1, 1] < bonus[0, 1]
+    reward.reset()
+    np.testing.assert_allclose(reward.compute(steps), bonus)
+
+
+def test_rnd_and_noveld():
+    for name in ("rnd", "noveld"):
+        reward = build(name)
+        before, after = (((reward.networks["predictor"](x) - reward.networks["target"](x)) ** 2).sum(1) for x in (BEFORE, AFTER))
+        check(reward, after if name == "rnd" else (after - 0.5 * before).relu() * th.tensor(ARRIVALS == 1))
+
+
+def test_icm_and_ride():
+    icm, ride = build("icm"), build("ride")
+    embed = icm.networks["embedding"]
+    check(icm, 0.5 * ((icm.networks["dynamics"](th.cat([embed(BEFORE), TAKEN], 1)) - embed(AFTER)) ** 2).sum(1))
+    embed = ride.networks["embedding"]
+    check(ride, ((embed(AFTER) - embed(BEFORE)) ** 2).sum(1) / th.tensor(ARRIVALS).sqrt())
+
+
+def test_icm_descends_its_weighted_losses():
+    reward = build("icm", forward_coef=5, inverse_coef=2)
+    networks = copy.deepcopy(reward.networks)
+    optimizer = th.optim.Adam(networks.parameters(), 1e-3)
+    for _ in range(3):
+        before, after = networks["embedding"](BEFORE), networks["embedding"](AFTER)
+        forward = 0.5 * ((networks["dynamics"](th.cat([before, TAKEN], 1)) - after.detach()) ** 2).sum(1).mean()
+        inverse = F.cross_entropy(networks["inverse"](th.cat([before, after], 1)), TAKEN)
+        optimizer.zero_grad()
+        (5 * forward + 2 * inverse).backward()
+        optimizer.step()
+        assert reward.update(WALK) == pytest.approx({"forward_loss": forward.item(), "inverse_loss": inverse.item()}, rel=1e-4)
+    th.testing.assert_close(weights(reward.networks), weights(networks), atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["multi_discrete", "multi_binary", "box2x3"])
+def test_action_losses_and_their_slopes(name):
+    encoder = ActionEncoder(ACTION_SPACES[name])
+    encoded = encoder(samples(ACTION_SPACES[name], (5,), 0))
+    logits, target = th.randn(encoded.shape, requires_grad=True), th.tensor(encoded)
+    if name == "multi_discrete":
+        loss = sum(F.cross_entropy(logits[:, s], target[:, s], reduction="sum") for s in (slice(2), slice(2, 5)))
+    else:
+        loss = (F.mse_loss if name == "box2x3" else F.binary_cross_entropy_with_logits)(logits, target, reduction="sum")
+    value, slopes = encoder.loss(logits.detach().numpy(), encoded)
+    assert value == pytest.approx(loss.item(), rel=1e-5)
+    np.testing.assert_allclose(slopes, th.autograd.grad(loss, logits)[0], atol=1e-5)
+
+
+def test_e3b():
+    reward = build("e3b")
+    f = reward.networks["embedding"](AFTER).detach().double().numpy()
+    earlier = [f[:0], f[:1], f[:2], f[3:3], f[3:4]]
+    check(reward, [x @ np.linalg.inv(0.1 * np.eye(16) + past.T @ past) @ x for x, past in zip(f, earlier, strict=True)])
+
+
+def test_sums_products_and_scaling():
+    parts = [{"name": "count", "weight": 2}, "episodic_count"]
+    check(build("sum", rewards=parts), [3, 3, 2, 2 * 2**-0.5 + 1, 2 * 3**-0.5 + 1])
+    check(build("product", rewards=parts), [2, 2, 0, 2 * 2**-0.5, 2 * 3**-0.5])
+    check(build("episodic_count", center_bonus=True), [0, 0, -2 / 3, 1 / 4, 1 / 5])
+    check(build("episodic_count", normalize_bonus=True), [1, 1, 0, (4 / 3) ** 0.5, (5 / 4) ** 0.5])
+
+
+def test_the_bottlenecks_kl_is_summed_over_the_code():
+    # 0.5 * (1 + 1 - 1) for the first dimension, and 0.5 * (0 + 4 - 1) - log 2 for the second
+    assert kl_from_prior(th.tensor([[1.0, 0]]), th.tensor([[1.0, 2]])).item() == pytest.approx(2 - np.log(2))
+    reward = build("curiosity_bottleneck")
+    mean, spread = reward.networks["encoder"](AFTER).chunk(2, dim=1)
+    posterior, prior = th.distributions.Normal(mean, F.softplus(spread)), th.distributions.Normal(0, 1)
+    check(reward, th.distributions.kl_divergence(posterior, prior).sum(1))
+    with pytest.raises(ValueError, match="returns"):
+        reward.update(WALK)
+
+
+def test_without_kl_the_bonus_is_the_prediction_error():
+    reward = build("curiosity_bottleneck", use_kl=False, gamma=0.5)
+    before, after = (reward.networks["head"](reward.networks["encoder"](x)[:, :64])[:, 0] for x in (BEFORE, AFTER))
+    check(reward, (1 + 0.5 * after * th.tensor([1, 1, 0, 1, 1]) - before) ** 2, replace(WALK, rewards=WALK.rewards + 1))
+
+
+def test_the_bottleneck_scores_the_newest_frame_or_all():
+    space = spaces.Box(0, 255, (4, 36, 36), np.uint8)
+    frames = samples(space, (3,), 0)
+    frames[2, -1] = frames[1, -1]
+    newest, whole = (build("curiosity_bottleneck", space, newest_frame=n).compute(walk(frames))[:, 0] for n in (True, False))
+    assert newest[0] == newest[1] and whole[0] != whole[1]
+
+
+def test_the_bottleneck_follows_what_predicts_return_and_ignores_noise_unlike_rnd():
+    space, rng = spaces.Box(-np.inf, np.inf, (9,)), np.random.default_rng(0)
+
+    def states(signal, noisy):
+        return np.float32(np.c_[signal, rng.normal(size=(len(signal), 8)) * noisy[:, None]])
+
+    bonuses = {}
+    for name, kwargs in [("curiosity_bottleneck", {"beta": 0.01, "embedding_dim": 4}), ("rnd", {})]:
+        reward = build(name, space, **kwargs)
+        for _ in range(600):
+            steps = walk(states(*rng.random((2, 129)) < 0.1))
+            reward.update(steps, steps.observations[..., 0])
+        cases = [states(np.full(200, signal), np.full(200, noisy)) for signal, noisy in [(0, 0), (1, 0), (0, 1)]]
+        bonuses[name] = [reward.compute(walk(case)).mean() for case in cases]
+    plain, signal, noise = bonuses["curiosity_bottleneck"]
+    assert signal > 3 * plain and abs(noise - plain) < 0.1 * (signal - plain)
+    plain, signal, noise = bonuses["rnd"]
+    assert noise > 10 * max(plain, signal)
