@@ -14,3 +14,8 @@ def device(request):
     if request.param == "cuda" and not th.cuda.is_available():
         pytest.skip("no GPU")
     return request.param
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -75,6 +75,10 @@ class ActorCritic(Learner, OnPolicyAlgorithm):
             self.policy.action_dist = QuickCategorical(self.policy.action_dist.action_dim)
         self._latest: Batch | None = None
 
+    def _first_layers(self) -> list[th.nn.Module]:
+        bodies = self.policy.mlp_extractor
+        return [[*bodies.policy_net, self.policy.action_net][0], [*bodies.value_net, self.policy.value_net][0]]
+
     def restart(self) -> None:
         self._parts: list[Rollout] = []
         self._steps = 0

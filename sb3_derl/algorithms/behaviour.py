@@ -74,7 +74,7 @@ class Behaviour:
         return actions, log_probs
 
     def _repeat(self) -> list[Any]:
-        """A random action, held for a log-uniform number of steps: ez-greedy (Dabney et al., 2021), with a heavier tail."""
+        """A random action, held for a log-uniform number of steps, after ez-greedy (Dabney et al., 2021)."""
         space, rng = self._host.action_space, self._host.rng
         if isinstance(space, spaces.Box):
             action = rng.uniform(*self._bounds)

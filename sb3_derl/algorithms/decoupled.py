@@ -62,6 +62,7 @@ class DecoupledAlgorithm(CollectingAlgorithm):
     :param repeat_prob: in half of the episodes, the chance at each step of holding a random action for a while.
     :param imitation_coef: the weight of the exploiter's imitation of the best episodes.
     :param imitation_steps: for how many gradient steps it imitates them after a new one is found.
+    :param scale_inputs: divide the initial weights for each input of an MLP by that input's bound.
     """
 
     explorer: Any
@@ -93,6 +94,7 @@ class DecoupledAlgorithm(CollectingAlgorithm):
         repeat_prob: float = 0.05,
         imitation_coef: float = 1.0,
         imitation_steps: int = 500,
+        scale_inputs: bool = True,
         **kwargs: Any,
     ) -> None:
         stock_names = {learner.stock: name for name, (learner, _) in _EXPLORERS.items()}
@@ -112,6 +114,7 @@ class DecoupledAlgorithm(CollectingAlgorithm):
             repeat_prob=number("repeat_prob", repeat_prob, 0, 1),
             imitation_coef=number("imitation_coef", imitation_coef, 0),
             imitation_steps=integer("imitation_steps", imitation_steps),
+            scale_inputs=scale_inputs,
         )
         super().__init__(policy, env, *args, **kwargs)
 
@@ -125,6 +128,9 @@ class DecoupledAlgorithm(CollectingAlgorithm):
         exploiter, divergence = self.exploiter, DIVERGENCES[self.divergence]
         if self.explorer.policy.squash_output != exploiter.policy.squash_output:
             raise ValueError("squash_output must be the same for the explorer and the exploiter")
+        if self.scale_inputs and not getattr(self._vec_normalize_env, "norm_obs", False):
+            for learner in (self.explorer, exploiter):
+                learner.scale_inputs()
         if self.explorer_divergence_coef:
             self.explorer.pull = Pull(exploiter, divergence, self.explorer_divergence_coef)
         if self.exploiter_divergence_coef:

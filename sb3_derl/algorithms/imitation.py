@@ -14,6 +14,8 @@ from sb3_derl.common.transitions import Observations, each, join, take
 _EPISODES = 4
 _BATCH_SIZE = 16
 _TIE = 1e-6
+_MOST_STRAYING = 0.25
+_ENOUGH_REPEATS = 40
 
 
 @dataclass(frozen=True)
@@ -36,30 +38,23 @@ class Examples:
         return returns
 
 
-def _shows_luck(episode: Episode, kept: dict[str, Any]) -> bool:
-    """Whether ``episode`` did as ``kept`` did, for as long as both lasted, and earned less."""
-    if episode.task_return >= kept["task_return"] - _TIE or not episode.is_whole:
-        return False
-    shared = min(episode.length, len(kept["actions"]))
-    return episode.start_key == kept["start_key"] and np.array_equal(episode.actions[:shared], kept["actions"][:shared])
-
-
 class BestEpisodes:
     """Keeps the few episodes with the highest task return.
 
-    An episode may owe its return to luck. So imitation stops ``lifetime`` gradient steps after the last new one
-    was kept, or as soon as the same actions from the same start earn less. The episodes then stay as a record
-    to beat, and ordinary learning keeps or undoes what was copied.
+    An episode may owe its return to luck, so imitation stops ``lifetime`` gradient steps after the last new one
+    was kept. It stops sooner if the same actions from the same start earn less, or often lead elsewhere. The
+    episodes then stay as a record to beat, and ordinary learning keeps or undoes what was copied.
     """
 
     def __init__(self, lifetime: int) -> None:
         self._lifetime = lifetime
         self.kept: list[dict[str, Any]] = []  # best first
         self._steps_left = 0
+        self._repeated = self._strayed = 0  # kept steps that were taken again, and those that then led elsewhere
         self._table: dict[str, Any] | None = None
 
     def add(self, episode: Episode) -> None:
-        if self._steps_left and any(_shows_luck(episode, kept) for kept in self.kept):
+        if self._steps_left and episode.is_whole and any(self._shows_luck(episode, kept) for kept in self.kept):
             self._steps_left = 0
         if len(self.kept) == _EPISODES and episode.task_return <= self.kept[-1]["task_return"] + _TIE:
             return
@@ -69,10 +64,24 @@ class BestEpisodes:
             "actions": episode.actions,
             "rewards": episode.rewards,
             "cut_off_at": episode.cut_off_at,
-            "start_key": episode.start_key if episode.is_whole else None,
+            "keys": episode.keys if episode.is_whole else [None],
         }
         self.kept = sorted([*self.kept, entry], key=lambda kept: -kept["task_return"])[:_EPISODES]
         self._steps_left, self._table = self._lifetime, None
+
+    def _shows_luck(self, episode: Episode, kept: dict[str, Any]) -> bool:
+        if episode.start_key != kept["keys"][0]:
+            return False
+        shared = min(episode.length, len(kept["actions"]))
+        same = (episode.actions[:shared] == kept["actions"][:shared]).reshape(shared, -1).all(axis=1)
+        if same.all() and episode.task_return < kept["task_return"] - _TIE:
+            return True
+        for step in range(1, shared if same.all() else same.argmin() + 1):
+            self._repeated += 1
+            if episode.keys[step] != kept["keys"][step]:
+                self._strayed += 1
+                break
+        return self._strayed > _MOST_STRAYING * max(self._repeated, _ENOUGH_REPEATS)
 
     def sample(self, view: StorageView, gamma: float, rng: np.random.Generator) -> Examples | None:
         """Steps from the better of two random episodes each, or ``None`` if imitation has stopped."""
@@ -113,7 +122,8 @@ class BestEpisodes:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        return {"kept": self.kept, "steps_left": self._steps_left}
+        return {"kept": self.kept, "steps_left": self._steps_left, "repeated": self._repeated, "strayed": self._strayed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.kept, self._steps_left, self._table = state["kept"], state["steps_left"], None
+        self._repeated, self._strayed = state["repeated"], state["strayed"]

@@ -9,6 +9,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.utils import update_learning_rate
 from torch import nn
 
@@ -16,6 +17,7 @@ from sb3_derl.algorithms.acting import make_actor
 from sb3_derl.algorithms.distributions import Choices
 from sb3_derl.common.checks import check_arguments, choice, integer, mapping, number, positive
 from sb3_derl.common.optim import GradientStep, Term, weighted
+from sb3_derl.common.spaces import is_float, magnitudes
 from sb3_derl.common.transitions import Observations, Transitions
 
 #: A third value for ``normalize_advantage``.
@@ -139,6 +141,18 @@ class Learner(BaseAlgorithm, ABC):
     @abstractmethod
     def log_probs(self, observations: Any, actions: np.ndarray) -> np.ndarray:
         """The policy's log-probabilities of these actions."""
+
+    @abstractmethod
+    def _first_layers(self) -> list[nn.Module]:
+        """The layers that take the extracted features."""
+
+    @th.no_grad()
+    def scale_inputs(self) -> None:
+        """Start as if each input ran up to 1. The network stays a stock one, on the raw observations."""
+        space: Any = self.observation_space
+        if is_float(space) and self.policy.features_extractor_class is FlattenExtractor and is_stock(self.policy):
+            for layer in self._first_layers():
+                layer.get_parameter("weight").div_(self.tensors(magnitudes(space).ravel()))
 
     def record_details(self) -> None:
         """Log what is too costly to work out at every update."""

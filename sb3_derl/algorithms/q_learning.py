@@ -56,6 +56,9 @@ class QLearner(Learner, DQN):
         self._replay, self.replay_buffer = replay, replay.buffer
         return replay
 
+    def _first_layers(self) -> list[th.nn.Module]:
+        return [self.q_net.q_net[0], self.q_net_target.q_net[0]]
+
     def restart(self) -> None:
         self._steps = self._episodes = 0
         if self._replay is not None:

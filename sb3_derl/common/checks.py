@@ -15,7 +15,9 @@ def unknown(kind: str, name: Any, valid: Iterable[str]) -> ValueError:
     """The error for a ``name`` that is not among the ``valid`` ones."""
     valid = sorted(map(str, valid))
     by_lower_case = {option.lower(): option for option in valid}
-    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
+    typed = str(name).lower()
+    versioned = [option for option in by_lower_case if option.startswith(f"{typed}-v")]
+    nearest = versioned[-1:] or difflib.get_close_matches(typed, by_lower_case, n=1, cutoff=0.5)
     hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
     listing = f" Valid: {', '.join(valid) or 'none'}." if len(valid) <= 12 or (not nearest and len(valid) <= 60) else ""
     return ValueError(f"Unknown {kind} {name!r}.{hint}{listing}")

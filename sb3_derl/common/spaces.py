@@ -42,6 +42,12 @@ def is_bounded(space: spaces.Box) -> bool:
     return bool((np.maximum(np.abs(space.low), np.abs(space.high)) < _STANDS_FOR_INFINITY).all())
 
 
+def magnitudes(space: spaces.Box) -> np.ndarray:
+    """How large each axis can be, and 1 where its bounds do not say."""
+    bounds = np.maximum(np.abs(space.low), np.abs(space.high))
+    return np.where((bounds > 0) & (bounds < _STANDS_FOR_INFINITY), bounds, 1).astype(np.float32)
+
+
 def is_countable(space: spaces.Space) -> bool:
     """Whether states recur, at least on a grid: nothing in the space is an image or an unbounded float."""
     return not any(is_image_space(part) or (is_float(part) and not is_bounded(part)) for part in leaves(parts(space)))

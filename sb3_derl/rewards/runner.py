@@ -112,7 +112,8 @@ class RewardRunner:
         bonus = np.asarray(self.module.compute(transitions), dtype=np.float32)
         if bonus.shape != transitions.rewards.shape:
             raise ValueError(
-                f"The reward {self.name} returned shape {bonus.shape}, not [steps, n_envs] = {transitions.rewards.shape}"
+                f"The reward {self.name} returned shape {bonus.shape}, "
+                f"not [steps, n_envs] = {transitions.rewards.shape}"
             )
         if not math.isfinite(bonus.sum(dtype=np.float64)):
             raise ValueError(f"The reward {self.name} returned a NaN or infinite bonus")

@@ -88,13 +88,21 @@ class Manager(exp_manager.ExperimentManager):
         return hyperparams, env_wrapper, *rest
 
     def setup_experiment(self) -> Any:
-        existed = Path(self.save_path).exists()
+        is_new, is_run = not Path(self.save_path).exists(), False
         try:
-            return super().setup_experiment()
-        except BaseException:
-            if not existed:  # the folder of a refused run would pass for the latest run
+            result = super().setup_experiment()
+            if result is not None:
+                self._start_rewards(result[0])
+                is_run = True
+            return result
+        finally:
+            if is_new and not is_run:  # the folder of a refused run, or of a search, would pass for the latest run
                 shutil.rmtree(self.save_path, ignore_errors=True)
-            raise
+
+    def _start_rewards(self, model: BaseAlgorithm) -> None:
+        for callback in self.callbacks:
+            if isinstance(callback, IntrinsicRewardCallback):
+                callback.init_callback(model)
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
         # Workers inherit this, so that a Ctrl-C in the terminal leaves them running until the model is saved.
@@ -147,9 +155,6 @@ class Manager(exp_manager.ExperimentManager):
         """Build the model and start its callbacks, without training."""
         env = self.create_envs(1 if self.algo == "ars" else self.n_envs, no_log=True)
         try:
-            model = ALGOS[self.algo](env=env, device=self.device, **copy.deepcopy(self._hyperparams))
-            for callback in self.callbacks:
-                if isinstance(callback, IntrinsicRewardCallback):
-                    callback.init_callback(model)
+            self._start_rewards(ALGOS[self.algo](env=env, device=self.device, **copy.deepcopy(self._hyperparams)))
         finally:
             env.close()

@@ -26,7 +26,15 @@ def test_the_bonus_never_reaches_the_exploiter(cls, options):
 
 def test_each_learner_gets_its_own_reward_and_bootstraps_from_its_own_value():
     settings = {"n_steps": 3, "gamma": 0.5, "explorer_kwargs": {"n_steps": 3}, "intrinsic_reward": NextTime}
-    model = DeA2C("MlpPolicy", Clock(2, 1.0, True), intrinsic_coef=10, extrinsic_coef=0, correction="importance", **settings, **PLAIN)
+    model = DeA2C(
+        "MlpPolicy",
+        Clock(2, 1.0, True),
+        intrinsic_coef=10,
+        extrinsic_coef=0,
+        correction="importance",
+        **settings,
+        **PLAIN,
+    )
     for learner, value in [(model.explorer, 100), (model.exploiter, 8)]:
         learner.policy.value_net.weight.data[:], learner.policy.value_net.bias.data[:] = 0, value
     model.learn(3)
@@ -36,7 +44,15 @@ def test_each_learner_gets_its_own_reward_and_bootstraps_from_its_own_value():
 
 
 def test_each_learner_has_its_own_cadence_and_behaviour_probabilities_date_from_acting():
-    model = DePPO("MlpPolicy", vec(Noise), n_steps=12, n_epochs=1, correction=None, explorer_kwargs={"n_steps": 5, "learning_rate": 0.1}, **PLAIN)
+    model = DePPO(
+        "MlpPolicy",
+        vec(Noise),
+        n_steps=12,
+        n_epochs=1,
+        correction=None,
+        explorer_kwargs={"n_steps": 5, "learning_rate": 0.1},
+        **PLAIN,
+    )
     model.explorer.policy.action_net.weight.data[:] = 0
     model.learn(24)
     behaviour = np.exp(model.exploiter._latest.old_log_probs)

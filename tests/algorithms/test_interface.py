@@ -33,7 +33,9 @@ def assert_trains(model, steps=80):
     before = [weights(learner.policy) for learner in learners]
     model.learn(steps)
     assert not any(weights(learner.policy).equal(old) for learner, old in zip(learners, before, strict=True))
-    assert model.action_space.contains(model.predict(model.observation_space.sample())[0].astype(model.action_space.dtype))
+    assert model.action_space.contains(
+        model.predict(model.observation_space.sample())[0].astype(model.action_space.dtype)
+    )
 
 
 @every_algorithm
@@ -75,7 +77,9 @@ def test_every_reward(cls, name):
 
 
 @every_algorithm
-@pytest.mark.parametrize("wrap", [VecNormalize, lambda e: VecFrameStack(VecNormalize(e), 2), lambda e: VecNormalize(VecFrameStack(e, 2))])
+@pytest.mark.parametrize(
+    "wrap", [VecNormalize, lambda e: VecFrameStack(VecNormalize(e), 2), lambda e: VecNormalize(VecFrameStack(e, 2))]
+)
 def test_wrappers_and_evaluation(cls, wrap):
     env, eval_env = (wrap(make_vec_env(Clock, 2, env_kwargs={"reward": 1.0})) for _ in range(2))
     evaluation = EvalCallback(eval_env, eval_freq=20, verbose=0)
@@ -86,7 +90,12 @@ def test_wrappers_and_evaluation(cls, wrap):
 @every_algorithm
 def test_a_seed_reproduces_a_run_in_either_vec_env(cls):
     def run(seed, vec_env):
-        env = make_vec_env("CartPole-v1", 2, vec_env_cls=vec_env, vec_env_kwargs={"start_method": "fork"} if vec_env is SubprocVecEnv else {})
+        env = make_vec_env(
+            "CartPole-v1",
+            2,
+            vec_env_cls=vec_env,
+            vec_env_kwargs={"start_method": "fork"} if vec_env is SubprocVecEnv else {},
+        )
         model = quick(cls, env, seed=seed, device="cpu", intrinsic_reward_kwargs={"update_every": 9}).learn(200)
         env.close()
         return weights(model.policy)
@@ -96,8 +105,12 @@ def test_a_seed_reproduces_a_run_in_either_vec_env(cls):
 
 def test_stock_arguments_configure_the_exploiter_and_some_are_inherited():
     extractor = {"features_extractor_kwargs": {"features_dim": 16}, "net_arch": [7]}
-    model = DePPO("CnnPolicy", Noise(IMAGE), 0.02, 12, gamma=0.9, policy_kwargs=extractor, explorer_kwargs={"n_steps": 3})
-    assert isinstance(model.exploiter, PPO) and isinstance(model.explorer, A2C) and model.policy is model.exploiter.policy
+    model = DePPO(
+        "CnnPolicy", Noise(IMAGE), 0.02, 12, gamma=0.9, policy_kwargs=extractor, explorer_kwargs={"n_steps": 3}
+    )
+    assert (
+        isinstance(model.exploiter, PPO) and isinstance(model.explorer, A2C) and model.policy is model.exploiter.policy
+    )
     assert (model.learning_rate, model.n_steps, model.exploiter.n_steps) == (0.02, 12, 12)
     explorer = model.explorer
     assert (explorer.gamma, explorer.n_steps, explorer.ent_coef, explorer.policy.net_arch) == (0.9, 3, 0.2, [])
@@ -151,7 +164,9 @@ def test_tensorboard_groups_and_the_progress_bar(cls, tmp_path):
     model.learn(200, EvalCallback(make_vec_env(Noise), eval_freq=50, verbose=0), log_interval=2, progress_bar=True)
     tags = EventAccumulator(str(tmp_path / f"{cls.__name__}_1")).Reload().Tags()["scalars"]
     groups = {"rollout", "eval", "train", "time", "intrinsic"}
-    assert {tag.split("/")[0] for tag in tags} == groups | (set() if cls is DualValuePPO else {"explorer", "decoupling"})
+    assert {tag.split("/")[0] for tag in tags} == groups | (
+        set() if cls is DualValuePPO else {"explorer", "decoupling"}
+    )
 
 
 def test_meaningless_arguments_give_one_warning():

@@ -34,7 +34,9 @@ def test_the_numpy_shortcut_equals_the_policy_also_after_training(activation, ob
     distribution = model.policy.get_distribution(th.tensor(states))
     np.testing.assert_allclose(log_probs, distribution.log_prob(th.tensor(drawn)).detach(), atol=1e-4)
     if actions == "discrete":
-        np.testing.assert_allclose(np.bincount(drawn, minlength=3) / 4000, distribution.distribution.probs[0].detach(), atol=0.03)
+        np.testing.assert_allclose(
+            np.bincount(drawn, minlength=3) / 4000, distribution.distribution.probs[0].detach(), atol=0.03
+        )
     else:
         np.testing.assert_allclose(drawn.std(axis=0), distribution.distribution.stddev[0].detach(), rtol=0.05)
 
@@ -48,7 +50,15 @@ def test_the_shortcut_is_greedy_for_a_q_network():
 
 @pytest.mark.parametrize("options", [{"exploiter_share": 0.25}, {"repeat_prob": 0.2}])
 def test_behaviour_probabilities_are_those_of_whoever_acted(options):
-    model = DeA2C("MlpPolicy", vec(Clock, 1, length=10), 0.0, 4000, explorer_kwargs={"learning_rate": 0.0, "n_steps": 4000}, seed=0, **{**PLAIN, **options})
+    model = DeA2C(
+        "MlpPolicy",
+        vec(Clock, 1, length=10),
+        0.0,
+        4000,
+        explorer_kwargs={"learning_rate": 0.0, "n_steps": 4000},
+        seed=0,
+        **{**PLAIN, **options},
+    )
     for learner, logits in [(model.explorer, [0.0, 0, 0]), (model.exploiter, [np.log(8), 0, 0])]:
         learner.policy.action_net.weight.data[:], learner.policy.action_net.bias.data[:] = 0, th.tensor(logits)
     rollout = model.learn(4000)._latest
@@ -136,6 +146,27 @@ def test_imitation_stops_when_the_same_actions_earn_less(start, actions, stops):
     for steps in [lucky] * 4 + [walk([start, 1, 3], dones=[1], actions=actions)]:
         best.add(*episodes(steps))
     assert (best.sample(StorageView(None, None, STATES), 0.5, np.random.default_rng(0)) is None) == stops
+
+
+@pytest.mark.parametrize(("strays", "stops"), [(1, False), (5, True)])
+def test_imitation_stops_when_the_same_actions_often_lead_elsewhere(strays, stops):
+    best = BestEpisodes(20)
+    for middle in [1] * 4 + ([2] * strays + [1] * (10 - strays)) * 3:
+        best.add(*episodes(walk([0, middle, 3], dones=[1])))
+    assert (best.sample(StorageView(None, None, STATES), 0.5, np.random.default_rng(0)) is None) == stops
+
+
+@pytest.mark.parametrize("cls", [DeA2C, DeDQN])
+def test_scale_inputs_starts_from_the_network_that_unit_bounds_would_give(cls):
+    bounds = np.float32([0.1, 20, np.inf])
+    scaled, plain = (
+        cls("MlpPolicy", Noise(spaces.Box(-bounds / 2, bounds)), scale_inputs=scale, seed=0, device="cpu")
+        for scale in (True, False)
+    )
+    states = th.randn(5, 3)
+    for name in ("explorer", "exploiter"):
+        first, second = getattr(scaled, name), getattr(plain, name)
+        th.testing.assert_close(first.choices(states * th.tensor([0.1, 20, 1])), second.choices(states))
 
 
 def test_the_frontier_leads_to_each_untried_action_until_it_is_tried():

@@ -17,7 +17,17 @@ from sb3_derl import DeA2C, DeDQN, DePPO, DualValuePPO
 from sb3_derl.algorithms.learner import Rollout
 from sb3_derl.common.recorder import Recorder
 from sb3_derl.common.transitions import Transitions
-from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, PLAIN, Clock, NextTime, Noise, random_transitions, vec, weights
+from tests.helpers import (
+    ACTION_SPACES,
+    OBSERVATION_SPACES,
+    PLAIN,
+    Clock,
+    NextTime,
+    Noise,
+    random_transitions,
+    vec,
+    weights,
+)
 
 SHARED = {"learning_rate": 0.01, "n_steps": 8, "gamma": 0.9, "gae_lambda": 0.8, "ent_coef": 0.1, "vf_coef": 0.3}
 
@@ -61,7 +71,9 @@ class Sharper(ActorCriticPolicy):
         return self.action_dist.proba_distribution(5 * self.action_net(latent_pi))
 
 
-def compare(stock_class, our_class, settings, ours_only, policy="MlpPolicy", device="cpu", policy_kwargs=None, **spaces):
+def compare(
+    stock_class, our_class, settings, ours_only, policy="MlpPolicy", device="cpu", policy_kwargs=None, **spaces
+):
     policy_kwargs = {"activation_fn": nn.Tanh, "optimizer_kwargs": {"eps": 1e-3}, **(policy_kwargs or {})}
     settings = {**SHARED, **settings, "seed": 0, "device": device}
     ours = our_class(policy, vec(Noise, **spaces), policy_kwargs=policy_kwargs, **settings, **ours_only, **PLAIN)
@@ -100,7 +112,10 @@ def test_an_update_equals_stock_ppo(correction, changes, device):
     [
         *({"action_space": ACTION_SPACES[name]} for name in ("multi_discrete", "multi_binary", "box1", "box2x3")),
         {"observation_space": OBSERVATION_SPACES["discrete"]},
-        {"policy": "MultiInputPolicy", "observation_space": OBSERVATION_SPACES["dict"].__class__(a=Noise().observation_space)},
+        {
+            "policy": "MultiInputPolicy",
+            "observation_space": OBSERVATION_SPACES["dict"].__class__(a=Noise().observation_space),
+        },
         {"policy": Sharper},
         {"policy_kwargs": {"features_extractor_class": Normed, "share_features_extractor": False}},
     ],
@@ -118,20 +133,29 @@ def off_policy_step(cls, **kwargs):
     """One SGD step on one-step episodes that another policy took, and what is needed to redo it by hand."""
     policy_kwargs = {"optimizer_class": th.optim.SGD}
     settings = {"learning_rate": 0.1, "n_steps": 6, "ent_coef": 0, "max_grad_norm": 1e9, "normalize_advantage": False}
-    model = cls("MlpPolicy", vec(Noise), seed=0, device="cpu", policy_kwargs=policy_kwargs, **settings, **kwargs, **PLAIN)
+    model = cls(
+        "MlpPolicy", vec(Noise), seed=0, device="cpu", policy_kwargs=policy_kwargs, **settings, **kwargs, **PLAIN
+    )
     model.set_logger(Logger(None, []))
     policy, steps = copy.deepcopy(model.policy), random_transitions()
     steps.terminated[:], steps.truncated[:] = True, False
     behaviour = np.log(np.random.default_rng(0).uniform(0.1, 0.9, (6, 2))).astype(np.float32)
     model.exploiter.observe(Rollout(steps, behaviour))
     model.exploiter.update()
-    values, log_probs, _ = policy.evaluate_actions(th.tensor(steps.observations).view(12, 3), th.tensor(steps.actions).view(12))
+    values, log_probs, _ = policy.evaluate_actions(
+        th.tensor(steps.observations).view(12, 3), th.tensor(steps.actions).view(12)
+    )
 
     def check(loss):
         gradient = th.cat([part.flatten() for part in th.autograd.grad(loss, policy.parameters())])
         th.testing.assert_close(weights(model.policy), weights(policy) - 0.1 * gradient)
 
-    return th.tensor(steps.rewards).view(12) - values.view(12), log_probs, (log_probs - th.tensor(behaviour).view(12)).exp(), check
+    return (
+        th.tensor(steps.rewards).view(12) - values.view(12),
+        log_probs,
+        (log_probs - th.tensor(behaviour).view(12)).exp(),
+        check,
+    )
 
 
 @pytest.mark.parametrize("correction", ["importance", "truncated", "vtrace"])

@@ -55,5 +55,8 @@ def test_the_lean_mlp_equals_a_sequential():
     th.manual_seed(0)
     ours = Mlp(3, 5, 4, 2)
     th.manual_seed(0)
-    usual, inputs = nn.Sequential(nn.Linear(3, 5), nn.ReLU(), nn.Linear(5, 4), nn.ReLU(), nn.Linear(4, 2)), th.randn(7, 3)
+    usual, inputs = (
+        nn.Sequential(nn.Linear(3, 5), nn.ReLU(), nn.Linear(5, 4), nn.ReLU(), nn.Linear(4, 2)),
+        th.randn(7, 3),
+    )
     th.testing.assert_close(ours(inputs), usual(inputs))

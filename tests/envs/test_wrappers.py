@@ -52,7 +52,9 @@ def test_minigrid_one_hot_keeps_the_whole_view_and_the_mission():
     assert len(set(missions.values())) == len(missions) > 5
 
 
-@pytest.mark.parametrize("make", [lambda e: DeA2C("MlpPolicy", e), lambda e: DualValuePPO("MultiInputPolicy", e), VecIntrinsicReward])
+@pytest.mark.parametrize(
+    "make", [lambda e: DeA2C("MlpPolicy", e), lambda e: DualValuePPO("MultiInputPolicy", e), VecIntrinsicReward]
+)
 def test_raw_minigrid_gets_an_error_that_names_the_wrapper(make):
     with pytest.raises(ValueError, match="MiniGridOneHot"):
         make(gym.make("MiniGrid-Empty-5x5-v0"))

@@ -81,7 +81,9 @@ def test_constant_and_huge_observations_give_usable_bonuses_from_batches_of_one(
     reward = build(name, space, n_envs=1)
     for seed in range(20):
         step = random_transitions(space, shape=(1, 1), seed=seed)
-        step = replace(step, observations=step.observations * value + 1, next_observations=step.next_observations * value + 1)
+        step = replace(
+            step, observations=step.observations * value + 1, next_observations=step.next_observations * value + 1
+        )
         assert 0 <= train(reward, step)[0].item() < 10
 
 
@@ -98,7 +100,9 @@ def test_state_carries_on_exactly_and_fits_another_number_of_environments(name, 
         other.load_state_dict(with_tensors(pickle.loads(saved)))
     for seed in (2, 3, 4):
         steps = random_transitions(space, seed=seed)
-        np.testing.assert_allclose(train(resumed, steps)[0], train(reward, steps)[0], rtol=1e-6 if device == "cpu" else 0.05)
+        np.testing.assert_allclose(
+            train(resumed, steps)[0], train(reward, steps)[0], rtol=1e-6 if device == "cpu" else 0.05
+        )
     assert np.isfinite(train(wider, random_transitions(space, shape=(4, 3)))[0]).all()
 
 

@@ -78,7 +78,9 @@ def test_an_episodes_end_clears_only_that_environments_memory(name):
     ended = np.array([[False, False], [True, False], [False, False]])
     states = np.zeros((3, 2), int)
     steps = replace(steps, observations=states, next_observations=states + 1, terminated=ended & False, truncated=ended)
-    reward = make_reward(name, STATES, ACTIONS, 2, seed=0, normalize_bonus=False, **({"alpha": 0} if name == "noveld" else {}))
+    reward = make_reward(
+        name, STATES, ACTIONS, 2, seed=0, normalize_bonus=False, **({"alpha": 0} if name == "noveld" else {})
+    )
     bonus = reward.compute(steps)
     assert bonus[2, 0] == pytest.approx(bonus[0, 0]) and bonus[2, 1] <= bonus[1, 1] < bonus[0, 1]
     reward.reset()
@@ -88,7 +90,9 @@ def test_an_episodes_end_clears_only_that_environments_memory(name):
 def test_rnd_and_noveld():
     for name in ("rnd", "noveld"):
         reward = build(name)
-        before, after = (((reward.networks["predictor"](x) - reward.networks["target"](x)) ** 2).sum(1) for x in (BEFORE, AFTER))
+        before, after = (
+            ((reward.networks["predictor"](x) - reward.networks["target"](x)) ** 2).sum(1) for x in (BEFORE, AFTER)
+        )
         check(reward, after if name == "rnd" else (after - 0.5 * before).relu() * th.tensor(ARRIVALS == 1))
 
 
@@ -111,7 +115,9 @@ def test_icm_descends_its_weighted_losses():
         optimizer.zero_grad()
         (5 * forward + 2 * inverse).backward()
         optimizer.step()
-        assert reward.update(WALK) == pytest.approx({"forward_loss": forward.item(), "inverse_loss": inverse.item()}, rel=1e-4)
+        assert reward.update(WALK) == pytest.approx(
+            {"forward_loss": forward.item(), "inverse_loss": inverse.item()}, rel=1e-4
+        )
     th.testing.assert_close(weights(reward.networks), weights(networks), atol=2e-5, rtol=0)
 
 
@@ -165,7 +171,9 @@ def test_the_bottleneck_scores_the_newest_frame_or_all():
     space = spaces.Box(0, 255, (4, 36, 36), np.uint8)
     frames = samples(space, (3,), 0)
     frames[2, -1] = frames[1, -1]
-    newest, whole = (build("curiosity_bottleneck", space, newest_frame=n).compute(walk(frames))[:, 0] for n in (True, False))
+    newest, whole = (
+        build("curiosity_bottleneck", space, newest_frame=n).compute(walk(frames))[:, 0] for n in (True, False)
+    )
     assert newest[0] == newest[1] and whole[0] != whole[1]
 
 

@@ -41,6 +41,7 @@ DeepSea-10-v0: &deep_sea
   frontier_share: 0
   repeat_prob: 0
   imitation_coef: 0
+  scale_inputs: false
 
 DeepSea-14-v0: {<<: *deep_sea, n_timesteps: 1400000}
 DeepSea-20-v0: {<<: *deep_sea, n_timesteps: 2000000}
@@ -88,6 +89,7 @@ Hallway-10-0-v0: &hallway
   frontier_share: 0
   repeat_prob: 0
   imitation_coef: 0
+  scale_inputs: false
 
 Hallway-10-10-v0: {<<: *hallway, n_timesteps: 2000000}
 Hallway-20-0-v0: {<<: *hallway, n_timesteps: 4000000}

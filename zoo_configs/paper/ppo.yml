@@ -16,7 +16,7 @@ DeepSea-10-v0: &deep_sea
   vf_coef: 0.5
   max_grad_norm: 0.5
   normalize_advantage: true
-  policy_kwargs: "dict(net_arch=[64, 64], activation_fn=nn.Tanh, optimizer_kwargs=dict(eps=1e-3))"
+  policy_kwargs: "dict(net_arch=[64, 64], activation_fn=nn.Tanh, optimizer_kwargs=dict(eps=1e-3, fused=True))"
 
 DeepSea-14-v0: {<<: *deep_sea, n_timesteps: 1400000}
 DeepSea-20-v0: {<<: *deep_sea, n_timesteps: 2000000}
@@ -39,7 +39,7 @@ Hallway-10-0-v0: &hallway
   vf_coef: 0.5
   max_grad_norm: 0.5
   normalize_advantage: true
-  policy_kwargs: "dict(net_arch=[64, 64], activation_fn=nn.ReLU, optimizer_kwargs=dict(eps=1e-3))"
+  policy_kwargs: "dict(net_arch=[64, 64], activation_fn=nn.ReLU, optimizer_kwargs=dict(eps=1e-3, fused=True))"
   normalize: true
 
 Hallway-10-10-v0: {<<: *hallway, n_timesteps: 2000000}

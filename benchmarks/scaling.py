@@ -1,0 +1,56 @@
+"""Peak memory against stock A2C's, and how time and memory grow with ten times the work.
+
+Each case runs in a new process, on one thread.
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+
+from speed import A2C, OUR_ALGOS, make_vec_env, preset
+
+STEPS = 10_000
+
+
+def measure(method: str, task: str, n_envs: int, steps: int, env_kwargs: dict) -> dict[str, float]:
+    algo = method.partition("-")[0]
+    settings = {} if method == "dea2c" else preset(method, task.replace("DeepSea-v0", "DeepSea-10-v0"))
+    env = make_vec_env(task, n_envs, env_kwargs=env_kwargs)
+    model = OUR_ALGOS.get(algo, A2C)("MlpPolicy", env, seed=0, device="cpu", **settings)
+    start = time.process_time()
+    model.learn(steps, log_interval=None)
+    seconds = time.process_time() - start
+    return {"step": seconds / model.num_timesteps, "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
+
+
+def run(method: str, task: str = "DeepSea-v0", n_envs: int = 4, steps: int = STEPS, **env_kwargs: int) -> dict:
+    case = json.dumps([method, task, n_envs, steps, env_kwargs])
+    return json.loads(subprocess.run([sys.executable, __file__, case], check=True, capture_output=True).stdout)
+
+
+def main() -> None:
+    print("| Peak memory over stock A2C's | DeepSea-30-v0 | Hallway-30-30-v0 |\n|---|---|---|")
+    tasks = ("DeepSea-30-v0", "Hallway-30-30-v0")
+    stock = [run("a2c", task, steps=2000)["peak"] for task in tasks]
+    for method in ("dea2c-count", "dea2c-icm", "dea2c"):
+        peaks = [run(method, task, steps=2000)["peak"] for task in tasks]
+        print(f"| {method} |", *(f"{ours / theirs:.2f} |" for ours, theirs in zip(peaks, stock, strict=True)))
+
+    print("\n| Ten times the | Time per step | Peak memory |\n|---|---|---|")
+    usual = run("dea2c")
+    for name, change in {
+        "steps": {"steps": 10 * STEPS},
+        "environments": {"n_envs": 40},
+        "observation size": {"size": 32},
+    }.items():
+        larger = run("dea2c", **change)
+        print(f"| {name} | {larger['step'] / usual['step']:.2f} | {larger['peak'] / usual['peak']:.2f} |")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        print(json.dumps(measure(*json.loads(sys.argv[1]))))
+    else:
+        main()

@@ -1,0 +1,11 @@
+# The small Treasure Hunt under both onset conditions.
+envs: [TreasureHunt-v0]
+methods:
+  CB: {algo: dual_value_ppo}
+  RND: {algo: dual_value_ppo, hyperparams: {intrinsic_reward: rnd}}
+  No bonus: {algo: dual_value_ppo, hyperparams: {intrinsic_reward: null}}
+grid: {env_kwargs.distraction: [movement, location]}
+seeds: [0, 1, 2]
+n_evaluations: 5
+n_eval_episodes: 10
+deterministic: false  # a greedy policy that cannot see the item walks in a loop
