@@ -2,7 +2,7 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-ATARI = ["ale-py>=0.12,<1", "opencv-python-headless>=4.10"]
+ATARI = ["ale-py>=0.12,<1", "opencv-python-headless"]
 RAY = ["ray>=2.61,<3"]
 
 setup(
@@ -12,7 +12,7 @@ setup(
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="MIT",
-    python_requires=">=3.10",
+    python_requires=">=3.11",
     packages=[*find_packages(include=["sb3_derl", "sb3_derl.*"]), "sb3_derl_envs", "sb3_derl_zoo_configs"],
     package_dir={"sb3_derl_envs": "envs/sb3_derl_envs", "sb3_derl_zoo_configs": "zoo_configs"},
     package_data={
@@ -21,22 +21,22 @@ setup(
         "sb3_derl_zoo_configs": ["*.yml", "*/*.yml"],
     },
     install_requires=[
-        "stable-baselines3>=2.9.0,<3",
-        "sb3-contrib>=2.9.0,<3",
-        "rl_zoo3>=2.9.0,<3",
-        "torch>=2.8,<3",
-        "gymnasium>=1.2,<2",
-        "minigrid>=3.1,<4",
-        "captum>=0.8,<1",
+        "stable-baselines3>=2.9.2,<3",
+        "sb3-contrib>=2.9.2,<3",
+        "rl_zoo3>=2.9.2,<3",
+        "torch>=2.13,<3",
+        "gymnasium>=1.4,<2",
+        "minigrid>=3.3,<4",
+        "captum>=0.9,<1",
         "filelock",
-        "joblib>=1.4",
+        "joblib>=1.6",
         "matplotlib",
-        "numpy>=2",
-        "pandas>=2.2",
+        "numpy>=2.4",
+        "pandas>=3",
         "pyyaml>=6",
         "requests",  # rl_zoo3.enjoy imports it without declaring it
         "rich",
-        "scipy>=1.15",
+        "scipy>=1.17",
         "tensorboard",
         "tqdm",
         "xxhash>=3",

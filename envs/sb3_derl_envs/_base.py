@@ -21,7 +21,7 @@ def enlarge(picture: np.ndarray, longest_side: int = 400) -> np.ndarray:
     return picture.repeat(scale, axis=0).repeat(scale, axis=1)
 
 
-class GridEnv(gym.Env[np.ndarray, int]):
+class GridEnv(gym.Env[np.ndarray, Any]):
     """An environment with a few discrete actions that renders as an RGB array."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012

@@ -59,7 +59,8 @@ class Batch(NamedTuple):
     def rows(self, index: np.ndarray) -> "Batch":
         on_device = th.as_tensor(index, device=self.actions.device)
         observations = each(lambda tensor: tensor.index_select(0, on_device), self.observations)
-        return Batch(observations, self.actions[on_device], *(x if x is None else x[index] for x in self[2:]))
+        arrays: Any = (array if array is None else array[index] for array in self[2:])
+        return Batch(observations, self.actions[on_device], *arrays)
 
 
 class ActorCritic(Learner, OnPolicyAlgorithm):

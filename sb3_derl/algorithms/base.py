@@ -44,6 +44,7 @@ class CollectingAlgorithm(BaseAlgorithm):
     intrinsic_reward_kwargs: dict[str, Any] | None
     intrinsic_coef: Any
     extrinsic_coef: Any
+    _last_obs: Observations
     _own_names: tuple[str, ...] = ()
 
     def __init__(self, policy: Any, env: GymEnv | str | None, *args: Any, **kwargs: Any) -> None:
@@ -106,9 +107,16 @@ class CollectingAlgorithm(BaseAlgorithm):
         self._learners = self._build_learners()
         self._runner: RewardRunner | None = None
         if self.intrinsic_reward is not None:
-            reward = self.intrinsic_reward, self.intrinsic_reward_kwargs
-            task = self._reward_space, self.action_space, self.n_envs, self._main.gamma
-            self._runner = RewardRunner(*reward, *task, self.device, int(self.rng.integers(2**63)))
+            self._runner = RewardRunner(
+                self.intrinsic_reward,
+                self.intrinsic_reward_kwargs,
+                self._reward_space,
+                self.action_space,
+                self.n_envs,
+                self._main.gamma,
+                self.device,
+                int(self.rng.integers(2**63)),
+            )
         self._recorder: Recorder | None = None
         self._built_in_attributes = set(vars(self))
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import DQN
-from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from stable_baselines3.common.utils import polyak_update
 from torch.nn import functional as F
 
@@ -27,7 +27,7 @@ class QLearner(Learner, DQN):
 
     stock = DQN
     replays = True
-    train_freq: TrainFreq
+    train_freq: Any
 
     def _setup_model(self) -> None:
         # The stock set-up would allocate a buffer that a model loaded only to act never needs.
@@ -39,7 +39,7 @@ class QLearner(Learner, DQN):
         self.buffer_size, self.n_steps = size, n_steps
         self.replay_buffer = self.replay_buffer_class = None
         self._replay: Replay | None = None
-        self._both_networks = list(self.q_net_target.parameters()), list(self.q_net.parameters())
+        self._both_networks: Any = list(self.q_net_target.parameters()), list(self.q_net.parameters())
         integer("train_freq", self.train_freq.frequency)
         if self.train_freq.unit == TrainFrequencyUnit.EPISODE and self.n_envs > 1:
             raise ValueError("A train_freq in episodes needs a single environment")
@@ -73,7 +73,7 @@ class QLearner(Learner, DQN):
         self.replay.add(rollout.steps)
         count = len(rollout.log_probs)
         self._steps += count
-        self._episodes += np.count_nonzero(rollout.steps.dones)
+        self._episodes += int(rollout.steps.dones.sum())
         interval = max(self.target_update_interval // self.n_envs, 1)
         for _ in range((self._n_calls + count) // interval - self._n_calls // interval):
             with th.no_grad():

@@ -34,7 +34,7 @@ def save(model: Any, path: File, exclude: set[str]) -> None:
         for name, value in vars(model).items()
         if name not in model._built_in_attributes | exclude and not name.startswith("_")
     }
-    state = {
+    state: dict[str, Any] = {
         "counters": {name: getattr(model, name) for name in _COUNTERS},
         "learners": {
             name: {counter: getattr(learner, counter) for counter in _LEARNER_COUNTERS if hasattr(learner, counter)}
@@ -109,9 +109,11 @@ def load(
 
 def _changed(saved: dict[str, Any], changes: dict[str, Any], path: File) -> dict[str, Any]:
     """The saved settings with ``changes`` merged in, if those leave the networks as they are."""
-    settings = merged(saved, {k: v for k, v in changes.items() if v is not None or not k.endswith("_kwargs")})
-    explorers = [mapping("explorer_kwargs", each.get("explorer_kwargs")) for each in (saved, settings)]
-    for prefix, before, after in (("", saved, settings), ("explorer_kwargs.", *explorers)):
+    settings = merged(saved, {k: mapping(k, v) if k.endswith("_kwargs") else v for k, v in changes.items()})
+    for prefix, before, after in [
+        ("", saved, settings),
+        ("explorer_kwargs.", saved.get("explorer_kwargs", {}), settings.get("explorer_kwargs", {})),
+    ]:
         for name in (*_ARCHITECTURE, "policy"):
             if name in before and before[name] != after[name]:
                 raise ValueError(

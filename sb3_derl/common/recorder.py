@@ -75,7 +75,7 @@ class Recorder:
             inner = self.normalizer.venv
             if not isinstance(inner.step_wait, _TerminalTap):
                 inner.step_wait = _TerminalTap(inner.step_wait)  # type: ignore[method-assign]
-            self._tap = inner.step_wait  # type: ignore[assignment]
+            self._tap = inner.step_wait
             raw = self.normalizer.old_obs
         _check_finite("observation", raw, timestep)
         self._restart(each(np.copy, observations), each(np.copy, raw))

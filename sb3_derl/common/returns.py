@@ -24,8 +24,7 @@ def discounted_sum(terms: np.ndarray, discounts: np.ndarray) -> np.ndarray:
         total, totals = 0.0, []
         for term, discount in zip(sums.ravel().tolist()[::-1], np.ravel(discounts).tolist()[::-1], strict=True):
             totals.append(total := term + discount * total)
-        sums.flat = totals[::-1]
-        return sums
+        return np.array(totals[::-1], dtype=np.float32).reshape(sums.shape)
     for step in range(len(sums) - 2, -1, -1):
         sums[step] += discounts[step] * sums[step + 1]
     return sums

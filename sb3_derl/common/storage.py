@@ -23,7 +23,7 @@ File = Any
 
 
 @contextmanager
-def atomic_write(path: File, default_suffix: str = "") -> Iterator[IO[bytes]]:
+def atomic_write(path: File, default_suffix: str = "") -> Iterator[File]:
     """Open a file that replaces ``path`` only once it is whole."""
     if not isinstance(path, str | os.PathLike):
         yield path
@@ -43,7 +43,7 @@ def atomic_write(path: File, default_suffix: str = "") -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def reading(path: File, default_suffix: str, kind: str) -> Iterator[IO[bytes]]:
+def reading(path: File, default_suffix: str, kind: str) -> Iterator[File]:
     """Open a stored file, and name it in any error that its content causes."""
     is_path = isinstance(path, str | os.PathLike)
     if is_path and not Path(path).is_file() and Path(f"{path}{default_suffix}").is_file():

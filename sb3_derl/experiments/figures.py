@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter
 from sb3_derl.experiments.results import Results, interquartile_means, over_seeds
 
 #: Labels are the user's text, so a dollar sign is not mathematics.
-STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 _CURVES = {
     "return": ("learning_curves", "Evaluation return"),
     "decoupling/importance_weight_mean": ("importance_weights", "Mean importance weight"),

@@ -4,6 +4,7 @@ import importlib
 import itertools
 import json
 import math
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -113,7 +114,7 @@ def _settings(method: dict[str, Any], env: str, entry: dict[str, Any], point: di
 
 @cache
 def _episode_length(env: str, env_kwargs: str) -> int:
-    with gym.make(env, **json.loads(env_kwargs)) as instance:
+    with closing(gym.make(env, **json.loads(env_kwargs))) as instance:
         if not instance.has_wrapper_attr("episode_length"):
             raise ValueError("n_episodes needs an environment with a fixed `episode_length`. Use n_timesteps.")
         return int(instance.get_wrapper_attr("episode_length"))

@@ -34,22 +34,19 @@ __all__ = [
     "register_reward",
 ]
 
-for _name, _cls in {
-    "count": Count,
-    "hash_count": HashCount,
-    "icm": ICM,
-    "rnd": RND,
-    "ride": RIDE,
-    "curiosity_bottleneck": CuriosityBottleneck,
-    "episodic_count": EpisodicCount,
-    "noveld": NovelD,
-    "e3b": E3B,
-    "sum": Sum,
-    "product": Product,
-}.items():
-    register_reward(_name, _cls)
+register_reward("count", Count)
+register_reward("hash_count", HashCount)
+register_reward("icm", ICM)
+register_reward("rnd", RND)
+register_reward("ride", RIDE)
+register_reward("curiosity_bottleneck", CuriosityBottleneck)
+register_reward("episodic_count", EpisodicCount)
+register_reward("noveld", NovelD)
+register_reward("e3b", E3B)
+register_reward("sum", Sum)
+register_reward("product", Product)
 
 # A saved model may name one of these classes. It does so by this public path, so that the code can move.
-for _cls in (globals()[_name] for _name in __all__):
-    if isinstance(_cls, type):
-        _cls.__module__ = __name__
+for _exported in map(globals().get, __all__):
+    if isinstance(_exported, type):
+        _exported.__module__ = __name__

@@ -79,7 +79,7 @@ class IntrinsicReward(ABC):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Carry on from what :meth:`state_dict` returned."""
         for name, value in copy.deepcopy(state).items():
-            current = getattr(self, name, None)
+            current: Any = getattr(self, name, None)
             if hasattr(current, "load_state_dict"):
                 current.load_state_dict(value)
             else:

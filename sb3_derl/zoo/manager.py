@@ -77,7 +77,7 @@ class Manager(exp_manager.ExperimentManager):
         for key in ("env_wrapper", "vec_env_wrapper", "callback"):
             listed = hyperparams.get(key) or []
             for item in listed if isinstance(listed, list) else [listed]:
-                for name, settings in item.items() if isinstance(item, dict) else [(item, {})]:
+                for name, settings in (item if isinstance(item, dict) else {item: None}).items():
                     if isinstance(name, str):
                         check_arguments(f"{name} argument", mapping(name, settings), evaluate(name))
         hyperparams, env_wrapper, *rest = super()._preprocess_hyperparams(hyperparams)

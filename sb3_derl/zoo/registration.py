@@ -9,7 +9,7 @@ from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 
 from sb3_derl.algorithms import DeA2C, DeDQN, DePPO, DualValuePPO
 
-OUR_ALGOS = {"dea2c": DeA2C, "deppo": DePPO, "dedqn": DeDQN, "dual_value_ppo": DualValuePPO}
+OUR_ALGOS: dict[str, Any] = {"dea2c": DeA2C, "deppo": DePPO, "dedqn": DeDQN, "dual_value_ppo": DualValuePPO}
 
 # A pair is a range on a log scale, and a list is a choice. A dotted name reaches a nested value.
 _COMMON = {"learning_rate": (1e-5, 3e-3), "gamma": [0.95, 0.99, 0.995, 0.999], "intrinsic_coef": (1e-2, 1e2)}
@@ -42,4 +42,4 @@ def register() -> None:
     ALGOS.update(OUR_ALGOS)
     for algo in OUR_ALGOS:
         HYPERPARAMS_SAMPLER[algo] = partial(_sample, algo)
-        HYPERPARAMS_CONVERTER[algo] = dict
+        HYPERPARAMS_CONVERTER[algo] = lambda sampled: sampled  # the manager merges dotted names

@@ -15,10 +15,10 @@ from sb3_derl.zoo.manager import switch_off_bonus
 from sb3_derl.zoo.registration import register
 
 
-def replay_env(*args: Any, hyperparams: dict[str, Any], **kwargs: Any) -> VecEnv:
+def replay_env(env: str, hyperparams: dict[str, Any], **kwargs: Any) -> VecEnv:
     """rl-zoo's ``create_test_env``, with the task's own rewards."""
     wrappers = with_objects({key: hyperparams[key] for key in hyperparams.keys() & {"vec_env_wrapper"}})
-    return switch_off_bonus(rl_zoo3.create_test_env(*args, hyperparams={**hyperparams, **wrappers}, **kwargs))
+    return switch_off_bonus(rl_zoo3.create_test_env(env, hyperparams={**hyperparams, **wrappers}, **kwargs))
 
 
 def load_trained(

@@ -125,8 +125,10 @@ def test_two_sweeps_cannot_share_a_folder(tmp_path, capsys):
 
 RAY = """
 import sys
+from ray._private.node import Node
 from ray.cluster_utils import Cluster
 from sb3_derl.cli import main
+Node.start_api_server = lambda *_, **__: None  # it asks cloud metadata addresses where it is, even with statistics off
 node = {"node_ip_address": "127.0.0.1", "object_store_memory": 80 * 2**20}
 cluster = Cluster(initialize_head=True, head_node_args={**node, "num_cpus": 0, "include_dashboard": False})
 try:
@@ -144,6 +146,7 @@ def test_a_ray_cluster_of_two_nodes_gives_the_local_results(tmp_path):
     assert sweep(tmp_path, text) == 0
     (tmp_path / "my runs").rename(tmp_path / "local")
     loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    loopback |= {"http_proxy": "http://127.0.0.1:9", "https_proxy": "http://127.0.0.1:9", "no_proxy": "127.0.0.1"}
     subprocess.run([sys.executable, "-c", RAY], env={**os.environ, **loopback}, check=True, timeout=300)
     assert len(finished(tmp_path)) == 2
     for name in finished(tmp_path):

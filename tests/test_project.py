@@ -1,0 +1,105 @@
+"""The project's own rules: import directions, the docs' examples, and the scripts under examples/."""
+
+import ast
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+import sb3_derl
+from sb3_derl import rewards
+from sb3_derl.cli import main
+from sb3_derl.common.checks import parameters
+from tests.helpers import ROOT
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+LAYERS = {"common": 0, "rewards": 1, "plugins": 2, "algorithms": 2, "zoo": 3, "experiments": 4, "cli": 5}
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield from [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
+
+
+def test_imports_run_one_way():
+    for path in (ROOT / "sb3_derl").glob("*/*.py"):
+        for used in {name.split(".")[1] for name in imports(path) if name.startswith("sb3_derl.")}:
+            assert used == path.parent.name or LAYERS[used] < LAYERS[path.parent.name], f"{path} imports {used}"
+    for path in (ROOT / "envs").rglob("*.py"):
+        assert not {name.split(".")[0] for name in imports(path)} & {"sb3_derl", "torch", "stable_baselines3"}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_the_python_in_the_docs_runs(page, monkeypatch):
+    """Each page is one program. Training is cut to its first rollout."""
+    set_up, trained = BaseAlgorithm._setup_learn, []
+
+    def briefly(model, total_timesteps, *args, **kwargs):
+        trained.append(model)
+        return set_up(model, min(total_timesteps, 8), *args, **kwargs)
+
+    monkeypatch.setattr(BaseAlgorithm, "_setup_learn", briefly)
+    exec("\n".join(blocks(page, "python")), {"__name__": "docs"})
+    assert trained and all(model.num_timesteps for model in trained)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")], ids=lambda page: page.name)
+def test_the_yaml_in_the_docs_runs(page):
+    """A block's first line is a comment with the command that uses it."""
+    for block in blocks(page, "yaml"):
+        _, _, *argv = shlex.split(block.splitlines()[0])
+        Path(next(word for word in argv if word.endswith(".yml"))).write_text(block)
+        assert main([*argv, *(["--dry-run"] if argv[0] == "sweep" else ["-n", "8"])]) == 0
+
+
+@every_page
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_argument_is_documented():
+    manual = "".join(page.read_text() for page in PAGES)
+    classes = [getattr(module, name) for module in (sb3_derl, rewards) for name in module.__all__]
+    names = {name for cls in classes if isinstance(cls, type) for name in parameters(cls)[0]}
+    assert {name for name in names if not re.search(rf"`{name}\b", manual)} == set()
+
+
+def example(*command):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    result = subprocess.run(list(map(str, command)), env={**os.environ, "PATH": path}, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_the_demo():
+    assert "Return reached: 0.99" in example("python", ROOT / "examples/demo.py", 60_000)
+
+
+def test_adding_a_bonus_to_a_script():
+    assert "Final return: 1.00" in example("python", ROOT / "examples/add_a_bonus.py")
+
+
+def test_training_interrupting_resuming_and_replaying():
+    output = example("bash", ROOT / "examples/train_and_resume.sh")
+    assert "Interrupted" in output and "Mean reward: 0.99" in output
+
+
+def test_comparing_methods():
+    assert main(["sweep", str(ROOT / "examples/compare.yml"), "--out", "compare", "--jobs", "2"]) == 0
+    assert main(["report", "compare"]) == 0
+    runs = pd.read_csv("compare/report/results.csv").groupby("method")
+    assert runs.solved.all()["DeA2C"] and runs.average_return.mean().idxmax() == "DeA2C"
