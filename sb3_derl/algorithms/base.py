@@ -53,7 +53,7 @@ class CollectingAlgorithm(BaseAlgorithm):
         set_up = given.pop("_init_setup_model", True)
         shared = {name: given.pop(name, default) for name, default in MODEL_ARGUMENTS.items()}
         name = f"{type(self).__name__} argument"
-        main_settings = learner_settings(stock, self._main_defaults, given, name, [*self._own_names, *shared])
+        main_settings = learner_settings(stock, policy, self._main_defaults, given, name, [*self._own_names, *shared])
         if env is not None:
             env = maybe_make_env(env, shared["verbose"])
             self._check_spaces(env.observation_space, env.action_space)
@@ -123,6 +123,10 @@ class CollectingAlgorithm(BaseAlgorithm):
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
         self.rng = np.random.default_rng(np.random.randint(2**32, dtype=np.int64))
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        super().set_env(env, force_reset)
+        self._recorder = None
 
     @property
     def reward_module(self) -> IntrinsicReward | None:

@@ -158,7 +158,7 @@ class DecoupledAlgorithm(CollectingAlgorithm):
             policy_kwargs.pop("features_extractor_kwargs", None)
         defaults = {**defaults, **inherited, "policy_kwargs": merged(POLICY_DEFAULTS, policy_kwargs)}
         policy = given.pop("policy", None) or self._explorer_policy(defaults["policy_kwargs"])
-        settings = learner_settings(cls.stock, defaults, given, "explorer_kwargs key", ["policy"])
+        settings = learner_settings(cls.stock, policy, defaults, given, "explorer_kwargs key", ["policy"])
         # All but what it inherits is saved, so that later defaults change nothing.
         own = {name: value for name, value in settings.items() if name in given or name not in inherited}
         self.explorer_kwargs = {"policy": policy, **own}

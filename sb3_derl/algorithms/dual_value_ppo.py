@@ -65,7 +65,9 @@ class _DualValueLearner(PPOLearner):
         errors = td_errors(steps.rewards[..., 1], own, following, terminated, host.intrinsic_gamma)
         bonus = uncorrected(errors, own, np.float32(host.intrinsic_gamma * self.gae_lambda) * ~ended)
         intrinsic_coef, extrinsic_coef = host._mixer.coefs(self._current_progress_remaining)
-        advantages = extrinsic_coef * task.advantages + intrinsic_coef * bonus.advantages
+        advantages = extrinsic_coef * task.advantages
+        if host.reward_module is not None:
+            advantages += intrinsic_coef * bonus.advantages
         return Targets(advantages, np.stack([task.returns, bonus.returns], axis=-1))
 
 

@@ -14,8 +14,8 @@ from sb3_derl import __version__
 
 _DEBUG = "SB3_DERL_DEBUG"
 _ZOO_COMMANDS = {"train": "train one agent, with every flag of rl-zoo", "enjoy": "replay a trained agent"}
-# SB3 and rl-zoo refuse bad settings with assertions, and Python refuses a bad keyword with a TypeError.
-_MISTAKES = (ValueError, TypeError, OSError, AssertionError, ImportError, MemoryError, gym.error.Error)
+# SB3 and rl-zoo refuse bad settings with assertions, torch with RuntimeError, and Python with TypeError.
+_MISTAKES = (ValueError, TypeError, RuntimeError, OSError, AssertionError, ImportError, MemoryError, gym.error.Error)
 
 
 def _count(text: str) -> int:

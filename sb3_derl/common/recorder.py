@@ -16,21 +16,28 @@ def raw_observation_space(env: VecEnv) -> Any:
     return (normalizer.venv if normalizer is not None and normalizer.norm_obs else env).observation_space
 
 
-class _TerminalTap:
-    """Stands in for the ``step_wait`` beneath a ``VecNormalize``, and keeps the raw terminal observations.
+class Tap:
+    """Stands in for a VecEnv's ``step_wait``, to keep its terminal observations and make its rewards floats.
 
-    Normalising clips and rounds them for good. A wrapper would do the same job, but ``EvalCallback``
-    refuses a training environment that has one wrapper more than the evaluation environment.
+    ``VecNormalize`` clips and rounds the first for good, and a bonus cannot be added in place to the integer
+    rewards that ``SubprocVecEnv`` passes on. A wrapper would do the same job, but ``EvalCallback`` refuses a
+    training environment that has one wrapper more than the evaluation environment.
     """
 
     def __init__(self, step_wait: Callable[[], Any]) -> None:
         self._step_wait = step_wait
         self.terminals: list[Observations] = []
 
+    @classmethod
+    def on(cls, env: Any) -> "Tap":
+        if not isinstance(env.step_wait, cls):
+            env.step_wait = cls(env.step_wait)
+        return env.step_wait
+
     def __call__(self) -> Any:
-        result = self._step_wait()
-        self.terminals = [info.get("terminal_observation") for info in result[3]]
-        return result
+        observations, rewards, dones, infos = self._step_wait()
+        self.terminals = [info.get("terminal_observation") for info in infos]
+        return observations, rewards if rewards.dtype.kind == "f" else rewards.astype(np.float32), dones, infos
 
 
 def _check_finite(what: str, batch: Any, timestep: int, first_env: int = 0) -> None:
@@ -69,13 +76,10 @@ class Recorder:
 
     def __init__(self, env: VecEnv, observations: Observations, timestep: int) -> None:
         self.normalizer = unwrap_vec_normalize(env)
-        self._tap: _TerminalTap | None = None
+        self._tap: Tap | None = None
         raw = observations
         if self.normalizer is not None and self.normalizer.norm_obs:
-            inner = self.normalizer.venv
-            if not isinstance(inner.step_wait, _TerminalTap):
-                inner.step_wait = _TerminalTap(inner.step_wait)  # type: ignore[method-assign]
-            self._tap = inner.step_wait
+            self._tap = Tap.on(self.normalizer.venv)
             raw = self.normalizer.old_obs
         _check_finite("observation", raw, timestep)
         self._restart(each(np.copy, observations), each(np.copy, raw))

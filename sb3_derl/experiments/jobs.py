@@ -113,8 +113,10 @@ def _on_ray(jobs: list[Job], out: Path, address: str) -> Iterator[tuple[Job, boo
     except ImportError:
         raise ValueError("--ray-address needs Ray: install sb3-derl with its `ray` extra") from None
 
+    if not jobs:
+        return
     with ray.init(address, log_to_driver=False):
-        remote = ray.remote(_packed)
+        remote = ray.remote(max_calls=1)(_packed)  # a fresh process for each job
         running = {remote.remote(job): job for job in jobs}
         while running:
             (finished,), _ = ray.wait(list(running))
@@ -134,7 +136,7 @@ def _on_ray(jobs: list[Job], out: Path, address: str) -> Iterator[tuple[Job, boo
 def _packed(job: Job) -> tuple[bool, bytes]:
     """Do a job on a node that shares no disk, and return its folder as an archive."""
     with tempfile.TemporaryDirectory() as folder, io.BytesIO() as archive:
-        succeeded = _in_a_process(job, Path(folder))
+        succeeded = _work(job, Path(folder))
         with tarfile.open(fileobj=archive, mode="w") as files:
             files.add(folder, ".")
         return succeeded, archive.getvalue()
@@ -145,7 +147,7 @@ def _in_a_process(job: Job, folder: Path) -> bool:
     context: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
     context.set_forkserver_preload([job.function.__module__, "torch._dynamo"])
     folder.mkdir(parents=True, exist_ok=True)
-    process = context.Process(target=_work, args=(job, folder.resolve()))
+    process = context.Process(target=_child, args=(job, folder.resolve()))
     process.start()
     process.join()
     if process.exitcode:
@@ -154,16 +156,10 @@ def _in_a_process(job: Job, folder: Path) -> bool:
     return process.exitcode == 0 and (folder / _RESULT).exists()
 
 
-def _work(job: Job, folder: Path) -> None:
+def _child(job: Job, folder: Path) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    log = (folder / LOG).open("w", buffering=1, encoding="utf-8")
-    for descriptor in (1, 2):
-        os.dup2(log.fileno(), descriptor)
-    sys.stdout = sys.stderr = log
-    th.set_num_threads(1)
-    result = job.function(job.settings, folder, *job.context)
-    write_json(folder / _RESULT, "run result", {"settings": job.settings, **result})
+    sys.exit(not _work(job, folder))
 
 
 def _end_with_parent() -> None:
@@ -171,3 +167,19 @@ def _end_with_parent() -> None:
     assert parent is not None
     parent.join()
     os._exit(1)
+
+
+def _work(job: Job, folder: Path) -> bool:
+    """Do a job in this process, whose output goes to the job's log from here on."""
+    log = (folder / LOG).open("w", buffering=1, encoding="utf-8")
+    for descriptor in (1, 2):
+        os.dup2(log.fileno(), descriptor)
+    sys.stdout = sys.stderr = log
+    th.set_num_threads(1)
+    try:
+        result = job.function(job.settings, folder, *job.context)
+        write_json(folder / _RESULT, "run result", {"settings": job.settings, **result})
+    except Exception:
+        traceback.print_exc()
+        return False
+    return True

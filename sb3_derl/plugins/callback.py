@@ -7,8 +7,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.common.vec_env import is_vecenv_wrapped
+from stable_baselines3.common.vec_env import DummyVecEnv, is_vecenv_wrapped
 
+from sb3_derl.common.recorder import Tap
 from sb3_derl.plugins.shaper import Shaper
 from sb3_derl.plugins.wrapper import VecIntrinsicReward
 from sb3_derl.rewards import IntrinsicReward
@@ -75,6 +76,8 @@ class IntrinsicRewardCallback(BaseCallback):
         if is_vecenv_wrapped(env, VecIntrinsicReward):
             raise ValueError("The environment is already a VecIntrinsicReward. To use two rewards, combine them: 'sum'")
 
+        if not isinstance(env.unwrapped, DummyVecEnv):  # whose rewards are always floats
+            Tap.on(env.unwrapped)
         shaper = Shaper(env, self._reward, self._reward_kwargs, model.gamma, model.device, model.seed)
         previous = getattr(model, _STATE, None)
         if isinstance(previous, _LiveState) and previous.env is env and previous.shaper.runner.matches(shaper.runner):

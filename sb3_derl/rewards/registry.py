@@ -51,7 +51,9 @@ def resolve(
 
 
 def name_of(cls: type[IntrinsicReward]) -> str:
-    return next((name for name, registered in _REWARDS.items() if registered is cls), cls.__name__)
+    """What logs and saved files call a reward. A user's class may be registered in one process and not another."""
+    names = (name for name, registered in _REWARDS.items() if registered is cls)
+    return next(names, cls.__name__) if cls.__module__.startswith("sb3_derl.") else cls.__name__
 
 
 def make_reward(

@@ -39,7 +39,7 @@ class _Settings(argparse.Action):
             try:
                 value = _YAML_WORDS[text] if text in _YAML_WORDS else eval(text, vars(rl_zoo3.utils).copy())
                 settings[key] = text if callable(value) and text.isidentifier() else value
-            except (NameError, SyntaxError):
+            except Exception:
                 settings[key] = text
         setattr(namespace, self.dest, settings)
 

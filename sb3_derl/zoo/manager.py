@@ -74,6 +74,8 @@ class Manager(exp_manager.ExperimentManager):
         return {**hyperparams, **exp_manager.ExperimentManager._preprocess_schedules(plain)}
 
     def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
+        if isinstance(policy := hyperparams["policy"], str) and "." in policy:
+            evaluate(policy)  # rl-zoo would meet a mistyped class with a traceback
         for key in ("env_wrapper", "vec_env_wrapper", "callback"):
             listed = hyperparams.get(key) or []
             for item in listed if isinstance(listed, list) else [listed]:

@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.policies import ActorCriticCnnPolicy
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch import nn
 
 from sb3_derl import DeA2C, DeDQN, DePPO, DualValuePPO
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, REWARDS, VECTOR, Clock, Noise, vec, weights
@@ -119,6 +122,20 @@ def test_stock_arguments_configure_the_exploiter_and_some_are_inherited():
     model.ent_coef = 0.5
     assert model.exploiter.ent_coef == 0.5
     assert isinstance(DeDQN("MlpPolicy", Noise()).exploiter, DQN)
+
+
+def test_a_policy_class_of_the_users_own(tmp_path):
+    class Fixed(ActorCriticCnnPolicy):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, activation_fn=nn.ELU, features_extractor_kwargs={"features_dim": 8}, **kwargs)
+
+    model = quick(DeA2C, vec(Noise, observation_space=IMAGE), Fixed)
+    assert_trains(model)
+    model.save(tmp_path / "model")
+    loaded = DeA2C.load(tmp_path / "model")
+    assert loaded.policy.activation_fn is nn.ELU and loaded.explorer.policy.features_dim == 8
+    with pytest.raises(ValueError, match="not recurrent"):
+        DePPO(RecurrentActorCriticPolicy, Noise())
 
 
 @pytest.mark.parametrize("explorer_class", [PPO, "ppo", "PPO"])

@@ -7,7 +7,7 @@ from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import load_results
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 
 from sb3_derl import DeA2C, IntrinsicRewardCallback, VecIntrinsicReward
 from sb3_derl.rewards import IntrinsicReward
@@ -79,6 +79,14 @@ def test_a_time_limit_keeps_its_bootstrap_under_pure_curiosity(plugin):
     env = vec(Clock, reward=5.0, truncate=True)
     _, rewards = trained(A2C, plugin, env, NextTime, extrinsic_coef=0, prepare=constant_value(100))
     assert rewards[:, 0] == pytest.approx([1, 2, 3 + 99] * 2)
+
+
+@both_plugins
+@pytest.mark.parametrize("cls", [A2C, DQN])
+def test_integer_rewards_from_subprocesses_take_a_fractional_bonus(cls, plugin):
+    env = SubprocVecEnv([lambda: Clock(reward=1)] * 2, "fork")
+    assert trained(cls, plugin, env, NextTime, intrinsic_coef=0.25)[1][:, 0].tolist() == [1.25, 1.5, 1.75] * 2
+    env.close()
 
 
 def test_a_long_rollout_gets_the_wrappers_step_by_step_numbers():
