@@ -145,7 +145,7 @@ def test_a_ray_cluster_of_two_nodes_gives_the_local_results(tmp_path):
     text = SWEEP.replace("[0, 1]", "[0]")
     assert sweep(tmp_path, text) == 0
     (tmp_path / "my runs").rename(tmp_path / "local")
-    loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "RAY_worker_niceness": "0"}
     loopback |= {"http_proxy": "http://127.0.0.1:9", "https_proxy": "http://127.0.0.1:9", "no_proxy": "127.0.0.1"}
     subprocess.run(
         [sys.executable, "-c", RAY], env={**os.environ, **loopback, "HOME": str(tmp_path)}, check=True, timeout=200
