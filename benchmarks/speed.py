@@ -86,18 +86,18 @@ def cpu_seconds(train: Trainer, steps: int) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the rows whose names hold all of these")
-    parser.add_argument("--pairs", type=int, help="pairs of turns (default: 7; on Pong 1, with no warm-up)")
+    parser.add_argument("--pairs", type=int, help="pairs of turns (default: 9; on Pong 1, with no warm-up)")
     args = parser.parse_args()
     missed = 0
     print("| Ours / baseline | Ratio | Range | Target | Our steps/s |\n|---|---|---|---|---|")
     for row in rows():
         if not all(word in row.name for word in args.words):
             continue
-        slow = "Pong" in row.name  # a turn takes about a minute
+        slow = "Pong" in row.name  # a turn takes half a minute
         ours, stock = row.ours(), row.stock()
         if not slow:
             ours(row.steps), stock(row.steps)
-        pairs = args.pairs or (1 if slow else 7)
+        pairs = args.pairs or (1 if slow else 9)
         times = [(cpu_seconds(ours, row.steps), cpu_seconds(stock, row.steps)) for _ in range(pairs)]
         ratios = [theirs / own for own, theirs in times]
         ratio, speed = statistics.median(ratios), row.steps / statistics.median(own for own, _ in times)

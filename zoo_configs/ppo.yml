@@ -1,22 +1,29 @@
 # Stock PPO with a bonus, for tasks that it does not solve alone. Other tasks use rl-zoo's own file.
 
 MountainCar-v0: &mountain_car
-  n_timesteps: 50000
+  n_timesteps: 80000
   n_envs: 16
   policy: MlpPolicy
-  normalize: true
   n_steps: 64
   batch_size: 256
   n_epochs: 6
-  learning_rate: 1.0e-3
+  learning_rate: 5.0e-3
+  ent_coef: 0.01
+  vf_coef: 0.05
   callback:
     - sb3_derl.IntrinsicRewardCallback:
         intrinsic_reward: count
         # Centred, because reaching the goal ends the episode, and with it a bonus that is always positive.
         intrinsic_reward_kwargs: {bins: 16, normalize_bonus: true, center_bonus: true}
-        intrinsic_coef: lin_0.1
+        intrinsic_coef: lin_3
 
-MountainCarContinuous-v0: *mountain_car
+MountainCarContinuous-v0:
+  <<: *mountain_car
+  callback:
+    - sb3_derl.IntrinsicRewardCallback:
+        intrinsic_reward: count
+        intrinsic_reward_kwargs: {bins: 16, normalize_bonus: true, center_bonus: true}
+        intrinsic_coef: lin_0.5
 
 MiniGrid-DoorKey-8x8-v0: &minigrid
   n_timesteps: 300000
