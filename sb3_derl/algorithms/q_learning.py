@@ -77,7 +77,7 @@ class QLearner(Learner, DQN):
         interval = max(self.target_update_interval // self.n_envs, 1)
         for _ in range((self._n_calls + count) // interval - self._n_calls // interval):
             with th.no_grad():
-                th._foreach_lerp_(*self._both_networks, self.tau)
+                th._foreach_lerp_(self._both_networks[0], self._both_networks[1], self.tau)
             polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)
         self._n_calls += count
 

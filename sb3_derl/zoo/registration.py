@@ -42,4 +42,4 @@ def register() -> None:
     ALGOS.update(OUR_ALGOS)
     for algo in OUR_ALGOS:
         HYPERPARAMS_SAMPLER[algo] = partial(_sample, algo)
-        HYPERPARAMS_CONVERTER[algo] = lambda sampled: sampled  # the manager merges dotted names
+        HYPERPARAMS_CONVERTER[algo] = lambda sampled_params: sampled_params  # the manager merges dotted names

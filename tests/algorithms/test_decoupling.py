@@ -25,7 +25,13 @@ def test_the_bonus_never_reaches_the_exploiter(cls, options):
 
 
 def test_each_learner_gets_its_own_reward_and_bootstraps_from_its_own_value():
-    settings = {"n_steps": 3, "gamma": 0.5, "explorer_kwargs": {"n_steps": 3}, "intrinsic_reward": NextTime}
+    settings = {
+        "n_steps": 3,
+        "gamma": 0.5,
+        "gae_lambda": 1,
+        "explorer_kwargs": {"n_steps": 3},
+        "intrinsic_reward": NextTime,
+    }
     model = DeA2C(
         "MlpPolicy",
         Clock(2, 1.0, True),

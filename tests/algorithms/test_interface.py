@@ -153,7 +153,13 @@ def test_schedules_reach_both_learners_and_the_bonus():
         def _on_step(self):
             return self.num_timesteps <= 40
 
-    model = quick(DeA2C, vec(Noise), learning_rate=left, explorer_kwargs={"learning_rate": left}, intrinsic_coef=left)
+    model = quick(
+        DeA2C,
+        vec(Noise),
+        learning_rate=left,
+        explorer_kwargs={"learning_rate": left, "n_steps": 20},
+        intrinsic_coef=left,
+    )
     logs = model.learn(80, StopHalfWay()).logger.name_to_value
     assert (logs["train/learning_rate"], logs["explorer/learning_rate"], model.num_timesteps) == (0.5, 0.5, 42)
     assert logs["intrinsic/coef"] == pytest.approx(38 / 80)

@@ -13,7 +13,8 @@ from tests.helpers import PLAIN
 class Aim(gym.Env):
     """Match a random target. Ignoring it earns -1/3 a step at best."""
 
-    observation_space = action_space = gym.spaces.Box(-1, 1, (1,), np.float32)
+    observation_space = gym.spaces.Box(-1, 1, (1,), np.float32)
+    action_space = gym.spaces.Box(-4, 4, (1,), np.float32)  # wide, or clipping would reward a mean that overshoots
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
