@@ -9,6 +9,8 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_derl.common.transitions import Observations, Transitions, each, leaves, put, take
 
+_SHORT = 32
+
 
 def raw_observation_space(env: VecEnv) -> Any:
     """The space of the observations that a reward sees: beneath ``VecNormalize``, if that changes them."""
@@ -53,7 +55,7 @@ class _Track:
 
     def __init__(self, first: Observations) -> None:
         self.observations = [first]
-        self.rewards: list[np.ndarray] = []
+        self.rewards: list[list[float]] = []
         self.terminals: dict[tuple[int, int], Observations] = {}
 
     def transitions(self, actions: np.ndarray, terminated: np.ndarray, truncated: np.ndarray) -> Transitions:
@@ -107,15 +109,16 @@ class Recorder:
         timestep: int,
     ) -> list[int]:
         """Record a step, and return the environments whose episodes it ended."""
-        raw, raw_rewards = observations, rewards
-        if self.normalizer is not None:
-            raw, raw_rewards = self.normalizer.old_obs if self._tap else raw, self.normalizer.old_reward
-        if not math.isfinite(sum(raw_rewards.tolist())):
+        raw: Observations = self.normalizer.old_obs if self.normalizer is not None and self._tap else observations
+        # This runs at every step, where a NumPy call costs more than a short list does.
+        raw_rewards = (rewards if self.normalizer is None else self.normalizer.old_reward).tolist()
+        if not math.isfinite(sum(raw_rewards)):
             _check_finite("reward", raw_rewards, timestep)
-        _check_finite("observation", raw, timestep)
+        if isinstance(raw, dict) or raw.size > _SHORT or not math.isfinite(sum(raw.ravel().tolist())):
+            _check_finite("observation", raw, timestep)
 
         step = len(self._actions)
-        ended = dones.nonzero()[0].tolist()
+        ended = [env for env, done in enumerate(dones.tolist()) if done]
         for env in ended:
             if "terminal_observation" not in infos[env]:
                 raise ValueError(f"Environment {env} ended an episode without info['terminal_observation']")
@@ -127,10 +130,10 @@ class Recorder:
                 self._timeouts.append((step, env))
         self._actions.append(actions)
         self._seen.observations.append(observations)
-        self._seen.rewards.append(rewards.copy())  # on-policy SB3 goes on to add a value estimate in place
+        self._seen.rewards.append(rewards.tolist())  # a copy: on-policy SB3 goes on to add a value in place
         if self.normalizer is not None:
             self._raw.observations.append(raw)
-            self._raw.rewards.append(raw_rewards.copy())
+            self._raw.rewards.append(raw_rewards)
         return ended
 
     def take(self) -> tuple[Transitions, Transitions]:

@@ -18,7 +18,7 @@ methods:
     envs: [DeepSea-20-v0, Hallway-10-10-v0]
     grid: {intrinsic_coef: [0.01, 100]}
   DePPO: {algo: deppo, envs: [DeepSea-20-v0, Hallway-20-20-v0]}
-  DeDQN: {algo: dedqn, envs: [DeepSea-20-v0, Hallway-20-20-v0]}
+  DeDQN: {algo: dedqn, envs: [DeepSea-20-v0]}
 seeds: [0, 1, 2]
 n_episodes: 30000
 n_evaluations: 30
