@@ -15,6 +15,11 @@ from gymnasium import spaces
 Distraction = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 
+def add_noise(image: np.ndarray, std: float | np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Add Gaussian noise in floating point, and clip. ``std`` may differ from pixel to pixel."""
+    return _as_pixels(image + 255 * std * rng.standard_normal(image.shape))
+
+
 def _as_pixels(image: np.ndarray) -> np.ndarray:
     return np.clip(np.rint(image), 0, 255).astype(np.uint8)
 
@@ -33,7 +38,7 @@ class PixelNoise:
     std: float = 0.3
 
     def __call__(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return _as_pixels(image + rng.normal(0, 255 * self.std, image.shape))
+        return add_noise(image, self.std, rng)
 
 
 @dataclass(frozen=True)
@@ -48,12 +53,9 @@ class RandomBoxes:
     def __call__(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         noisy = image.astype(np.float32)
         for _ in range(rng.integers(self.min_boxes, self.max_boxes + 1)):
-            box = noisy[self._place(image, rng)]
+            box = noisy[_random_square(image, self.size, rng)]
             box += rng.normal(0, 255 * self.std, box.shape)
         return _as_pixels(noisy)
-
-    def _place(self, image: np.ndarray, rng: np.random.Generator) -> tuple[slice, slice]:
-        return _random_square(image, self.size, rng)
 
 
 @dataclass(frozen=True, eq=False)

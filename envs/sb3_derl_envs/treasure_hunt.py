@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_derl_envs._base import GridEnv, whole_number
-from sb3_derl_envs.distractions import RandomBoxes
+from sb3_derl_envs.distractions import add_noise
 
 MAX_RESOLUTION = 2_048
 _SIZE = 11
@@ -17,6 +17,7 @@ _SIGHT = 4
 _CORNER = 3
 _STILL_STEPS = 8
 _REWARD = 3.0
+_FEWEST_BOXES, _MOST_BOXES, _NOISE = 5, 50, 0.3
 _MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1), (0, 0))  # up, down, left, right, stand still
 _AGENT_SHADE, _ITEM_SHADE, _TRACE_SHADE = 0, 90, 200
 
@@ -38,9 +39,12 @@ def _cover(height: int, width: int, sides: int) -> np.ndarray:
     return inside.reshape(height, fine, width, fine).mean(axis=(1, 3))
 
 
-class _NoisyCells(RandomBoxes):
-    def _place(self, image: np.ndarray, rng: np.random.Generator) -> tuple[slice, slice]:
-        return _pixels_of(divmod(int(rng.integers(_SIZE**2)), _SIZE), len(image))
+def _with_boxes(frame: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Random boxes that each fill a cell, drawn at once: where several fall on one cell, their variances add."""
+    boxes = np.bincount(rng.integers(_SIZE**2, size=rng.integers(_FEWEST_BOXES, _MOST_BOXES + 1)), minlength=_SIZE**2)
+    widths = np.diff(np.arange(_SIZE + 1) * len(frame) // _SIZE)
+    std = _NOISE * np.sqrt(boxes).reshape(_SIZE, _SIZE)
+    return add_noise(frame, std.repeat(widths, axis=0).repeat(widths, axis=1), rng)
 
 
 class TreasureHunt(GridEnv):
@@ -60,7 +64,6 @@ class TreasureHunt(GridEnv):
             raise ValueError(f"distraction must be None, 'movement' or 'location', not {distraction!r}")
         self.resolution = whole_number("resolution", resolution, _SIZE, MAX_RESOLUTION)
         self.observation_space = spaces.Box(0, 255, (self.resolution, self.resolution, 1), np.uint8)
-        self._boxes = _NoisyCells(min_boxes=5, max_boxes=50)
         self._traces: deque[Cell] = deque(maxlen=3)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
@@ -103,7 +106,7 @@ class TreasureHunt(GridEnv):
             pixels = frame[_pixels_of(cell, self.resolution)]
             pixels[:] = 255 - (255 - shade) * _cover(*pixels.shape, sides)
         distracted = self._distracted()
-        self._frame = (self._boxes(frame, self._noise) if distracted else frame)[..., None]
+        self._frame = (_with_boxes(frame, self._noise) if distracted else frame)[..., None]
         return self._frame, {"distracted": distracted}
 
     def _draw(self) -> np.ndarray:
