@@ -7,11 +7,20 @@ import sb3_derl_envs  # noqa: F401  (registers the environments)
 
 if TYPE_CHECKING:
     from sb3_derl.algorithms import DeA2C, DeDQN, DePPO, DualValuePPO
-    from sb3_derl.common.extractors import ConvExtractor
+    from sb3_derl.common.extractors import ConvExtractor, PooledExtractor
     from sb3_derl.plugins import IntrinsicRewardCallback, VecIntrinsicReward
 
 __version__ = "1.0.0"
-__all__ = ["ConvExtractor", "DeA2C", "DeDQN", "DePPO", "DualValuePPO", "IntrinsicRewardCallback", "VecIntrinsicReward"]
+__all__ = [
+    "ConvExtractor",
+    "DeA2C",
+    "DeDQN",
+    "DePPO",
+    "DualValuePPO",
+    "IntrinsicRewardCallback",
+    "PooledExtractor",
+    "VecIntrinsicReward",
+]
 
 # Imported on first use, so that `sb3-derl --help` does not wait for torch.
 _HOMES = {
@@ -21,6 +30,7 @@ _HOMES = {
     "DePPO": "algorithms",
     "DualValuePPO": "algorithms",
     "IntrinsicRewardCallback": "plugins",
+    "PooledExtractor": "common.extractors",
     "VecIntrinsicReward": "plugins",
 }
 

@@ -19,24 +19,27 @@ atari:
 TreasureHunt-v0:
   n_timesteps: 300000
   n_envs: 16
-  env_kwargs: {resolution: 22, distraction: location}
+  env_kwargs: {resolution: 11, distraction: location}
   env_wrapper:
     - gymnasium.wrappers.ClipReward: {min_reward: -1, max_reward: 1}
   policy: CnnPolicy
   policy_kwargs:
-    features_extractor_class: sb3_derl.ConvExtractor
-    features_extractor_kwargs: {channels: [16, 16]}
-    net_arch: [128]
+    features_extractor_class: sb3_derl.PooledExtractor
+    net_arch: [64]
     activation_fn: nn.ReLU
-  n_steps: 32
-  batch_size: 128
-  n_epochs: 3
-  learning_rate: 1.0e-3
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 4
+  learning_rate: 3.0e-3
   gamma: 0.9
+  gae_lambda: 0.8
   ent_coef: 0.01
+  intrinsic_gamma: 0.9
+  intrinsic_coef: 0.5
   intrinsic_reward: curiosity_bottleneck
   intrinsic_reward_kwargs:
-    features_extractor_kwargs: {channels: [16, 16]}
+    features_extractor_class: sb3_derl.PooledExtractor
     embedding_dim: 16
+    net_arch: [64]
     normalize_bonus: false
     update_every: 32

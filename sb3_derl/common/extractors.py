@@ -8,7 +8,9 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
+from torch.nn import functional as F
 
+from sb3_derl.common.checks import integer
 from sb3_derl.common.spaces import parts
 from sb3_derl.common.transitions import leaves
 
@@ -43,6 +45,30 @@ class ConvExtractor(BaseFeaturesExtractor):
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         return self.cnn(observations)
+
+
+class PooledExtractor(BaseFeaturesExtractor):
+    """One wide convolution over the standardised image, and each channel's maximum.
+
+    It sees how nearby things lie to each other, wherever they are, so what is learned in one place holds in all.
+
+    :param observation_space: images, channels first.
+    :param channels: the width of the convolution, and so the number of features.
+    :param kernel_size: its reach, in pixels.
+    """
+
+    __module__ = "sb3_derl"
+
+    def __init__(self, observation_space: spaces.Box, channels: int = 16, kernel_size: int = 7) -> None:
+        if len(observation_space.shape or ()) != 3:
+            raise ValueError(f"PooledExtractor needs images, not {observation_space}")
+        super().__init__(observation_space, integer("channels", channels))
+        size = integer("kernel_size", kernel_size)
+        self.convolution = nn.Conv2d(observation_space.shape[0], self.features_dim, size, padding=size // 2)
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        maps = self.convolution(F.layer_norm(observations, observations.shape[1:]))
+        return F.adaptive_max_pool2d(maps, 1).flatten(1).relu()
 
 
 class AnyExtractor(BaseFeaturesExtractor):

@@ -6,6 +6,6 @@ methods:
   No bonus: {algo: dual_value_ppo, hyperparams: {intrinsic_reward: null}}
 grid: {env_kwargs.distraction: [movement, location]}
 seeds: [0, 1, 2]
-n_evaluations: 5
-n_eval_episodes: 10
+n_evaluations: 3
+n_eval_episodes: 20
 deterministic: false  # a greedy policy that cannot see the item walks in a loop
