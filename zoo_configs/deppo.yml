@@ -14,7 +14,7 @@ atari:
 
 # Every episode has a new layout, so there is no route to go back along and no best episode worth copying.
 MiniGrid-DoorKey-8x8-v0: &minigrid
-  n_timesteps: 600000
+  n_timesteps: 500000
   n_envs: 16
   env_wrapper: sb3_derl_envs.MiniGridOneHot
   policy: MlpPolicy
@@ -29,11 +29,11 @@ MiniGrid-DoorKey-8x8-v0: &minigrid
     policy_kwargs: {net_arch: [128, 64]}
   intrinsic_reward: episodic_count
   intrinsic_reward_kwargs: {center_bonus: true}
-  intrinsic_coef: 0.015
+  intrinsic_coef: 0.005
   exploiter_divergence_coef: 0.1
   exploiter_share: 0.1
   frontier_share: 0
   repeat_prob: 0
   imitation_coef: 0
 
-MiniGrid-MultiRoom-N4-S5-v0: {<<: *minigrid, n_timesteps: 1000000}
+MiniGrid-MultiRoom-N4-S5-v0: {<<: *minigrid, n_timesteps: 300000}

@@ -34,7 +34,7 @@ MiniGrid-DoorKey-8x8-v0: &minigrid
   n_steps: 128
   batch_size: 256
   n_epochs: 4
-  learning_rate: 5.0e-4
+  learning_rate: lin_0.0015
   ent_coef: 0.01
   callback:
     - sb3_derl.IntrinsicRewardCallback:
@@ -44,6 +44,6 @@ MiniGrid-DoorKey-8x8-v0: &minigrid
 
 MiniGrid-MultiRoom-N4-S5-v0: *minigrid
 MiniGrid-MultiRoom-N6-v0: {<<: *minigrid, n_timesteps: 600000}
-MiniGrid-KeyCorridorS3R3-v0: {<<: *minigrid, n_timesteps: 1000000}
+MiniGrid-KeyCorridorS3R3-v0: {<<: *minigrid, n_timesteps: 800000}
 MiniGrid-ObstructedMaze-2Dlh-v0: {<<: *minigrid, n_timesteps: 3000000}
 MiniGrid-LockedRoom-v0: {<<: *minigrid, n_timesteps: 3000000}
