@@ -75,7 +75,7 @@ def test_every_argument_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
     classes = [getattr(module, name) for module in (sb3_derl, rewards) for name in module.__all__]
     names = {name for cls in classes if isinstance(cls, type) for name in parameters(cls)[0]}
-    names -= parameters(BaseAlgorithm)[0]
+    names -= parameters(BaseAlgorithm)[0].keys()
     assert {name for name in names if not re.search(rf"`{name}\b", manual)} == set()
 
 

@@ -26,6 +26,8 @@ class DeepSea(GridEnv):
     ) -> None:
         super().__init__(2, render_mode)
         self.size = self.episode_length = size = whole_number("size", size, 1, MAX_SIZE)
+        if deterministic not in (True, False):
+            raise ValueError(f"deterministic must be true or false, not {deterministic!r}")
         self.deterministic = deterministic
         self.observation_space = spaces.Box(0.0, 1.0, (size, size), np.float32)
         layout = np.random.RandomState(whole_number("mapping_seed", mapping_seed, 0, 2**32 - 1))

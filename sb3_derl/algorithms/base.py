@@ -16,13 +16,13 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_derl.algorithms import saving
 from sb3_derl.algorithms.learner import Learner
 from sb3_derl.algorithms.settings import MODEL_ARGUMENTS, by_name, learner_settings
-from sb3_derl.common.checks import choice
+from sb3_derl.common.checks import check_switches, choice
 from sb3_derl.common.recorder import Recorder, raw_observation_space
 from sb3_derl.common.spaces import check_spaces, parts
 from sb3_derl.common.storage import File
 from sb3_derl.common.transitions import Observations, Transitions, leaves
 from sb3_derl.rewards import IntrinsicReward
-from sb3_derl.rewards.runner import Mixer, RewardRunner
+from sb3_derl.rewards.runner import RewardRunner, coefs
 
 Self = TypeVar("Self", bound="CollectingAlgorithm")
 
@@ -75,6 +75,7 @@ class CollectingAlgorithm(BaseAlgorithm):
 
     def _adopt(self, **settings: Any) -> None:
         """Make this library's own settings attributes of the model, to be saved with it."""
+        check_switches(settings, type(self))
         vars(self).update(settings)
         self._own_names += tuple(settings)
 
@@ -96,11 +97,13 @@ class CollectingAlgorithm(BaseAlgorithm):
             setattr(state["_main"], name, value)
             if name in state["_main_settings"]:
                 state["_main_settings"][name] = value
+            if name == "learning_rate":
+                state["_main"]._setup_lr_schedule()
         else:
             super().__setattr__(name, value)
 
     def _setup_model(self) -> None:
-        self._mixer = Mixer(self)
+        coefs(self)  # refuses a bad one now
         self.set_random_seed(self.seed)
         self._main: Learner = self._main_class.build(self, self._policy_choice, self._main_settings)
         self.policy = self._main.policy
@@ -115,14 +118,14 @@ class CollectingAlgorithm(BaseAlgorithm):
                 self.n_envs,
                 self._main.gamma,
                 self.device,
-                int(self.rng.integers(2**63)),
+                int(self._rng.integers(2**63)),
             )
         self._recorder: Recorder | None = None
         self._built_in_attributes = set(vars(self))
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
-        self.rng = np.random.default_rng(np.random.randint(2**32, dtype=np.int64))
+        self._rng = np.random.default_rng(np.random.randint(2**32, dtype=np.int64))
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         super().set_env(env, force_reset)
@@ -269,7 +272,7 @@ class CollectingAlgorithm(BaseAlgorithm):
         for learner in self._learners.values():
             learner.record_details()
         if self._runner:
-            self._runner.record(self.logger, self._mixer.coefs(self._current_progress_remaining)[0])
+            self._runner.record(self.logger, coefs(self, self._current_progress_remaining)[0])
 
     def dump_logs(self, iteration: int = 0) -> None:
         self._record_details()

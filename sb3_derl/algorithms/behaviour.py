@@ -1,6 +1,6 @@
 """Who acts: the explorer, unless an episode was given to the exploiter, a route, or a repeated action."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
@@ -8,14 +8,17 @@ from gymnasium import spaces
 from sb3_derl.algorithms.episodes import MAX_STEPS
 from sb3_derl.common.transitions import Observations, take
 
+if TYPE_CHECKING:
+    from sb3_derl.algorithms.decoupled import DecoupledAlgorithm
+
 _LONGEST_REPEAT = 100
 _SHARE_WITH_REPEATS = 0.5  # the other episodes show what the policies do when left alone
 
 
 class Behaviour:
-    """Draws each episode's roles from the shares on ``host``, a decoupled algorithm."""
+    """Draws each episode's roles from the shares on ``host``."""
 
-    def __init__(self, host: Any) -> None:
+    def __init__(self, host: "DecoupledAlgorithm") -> None:
         self._host = host
         self._exploits = np.zeros(host.n_envs, dtype=bool)
         self._any_exploits = False
@@ -38,24 +41,24 @@ class Behaviour:
         for env in envs:
             self._draw_roles(env)
             self._scripts[env] = []
-            if host.frontier and not self._exploits[env] and host.rng.random() < host.frontier_share:
-                start_key = host.state_keys(take(raw_observations, env), 1)[0]
-                self._scripts[env] = host.frontier.route(start_key, host.rng)[::-1]
+            if host._frontier and not self._exploits[env] and host._rng.random() < host.frontier_share:
+                start_key = host._state_keys(take(raw_observations, env), 1)[0]
+                self._scripts[env] = host._frontier.route(start_key, host._rng)[::-1]
 
     def _draw_roles(self, env: int) -> None:
         host = self._host
-        self._exploits[env] = host.rng.random() < host.exploiter_share
+        self._exploits[env] = host._rng.random() < host.exploiter_share
         self._any_exploits = bool(self._exploits.any())
         self._age[env] = 0
-        repeats = host.repeat_prob and host.rng.random() < _SHARE_WITH_REPEATS
-        self._next_repeat[env] = host.rng.geometric(host.repeat_prob) if repeats else np.inf
+        repeats = host.repeat_prob and host._rng.random() < _SHARE_WITH_REPEATS
+        self._next_repeat[env] = host._rng.geometric(host.repeat_prob) if repeats else np.inf
 
     def __call__(self, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
         """An action for each environment, and the log-probability that whoever chose it gave it."""
         host = self._host
-        actions, log_probs = host.explorer.actor(observations, host.rng)
+        actions, log_probs = host.explorer.actor(observations, host._rng)
         if self._any_exploits:
-            own_actions, own_log_probs = host.exploiter.actor(observations, host.rng)
+            own_actions, own_log_probs = host.exploiter.actor(observations, host._rng)
             actions[self._exploits], log_probs[self._exploits] = (
                 own_actions[self._exploits],
                 own_log_probs[self._exploits],
@@ -64,7 +67,7 @@ class Behaviour:
             if not script:
                 self._next_repeat[env] -= 1
                 if self._next_repeat[env] <= 0:
-                    self._next_repeat[env] = host.rng.geometric(host.repeat_prob) if host.repeat_prob else np.inf
+                    self._next_repeat[env] = host._rng.geometric(host.repeat_prob) if host.repeat_prob else np.inf
                     script += self._repeat()
             if script:
                 actions[env], log_probs[env] = script.pop(), self._script_log_prob
@@ -75,9 +78,10 @@ class Behaviour:
 
     def _repeat(self) -> list[Any]:
         """A random action, held for a log-uniform number of steps, after ez-greedy (Dabney et al., 2021)."""
-        space, rng = self._host.action_space, self._host.rng
+        space: Any = self._host.action_space
+        rng = self._host._rng
         if isinstance(space, spaces.Box):
-            action = rng.uniform(*self._bounds)
+            action: Any = rng.uniform(*self._bounds)
         elif isinstance(space, spaces.MultiBinary):
             action = rng.integers(2, size=space.shape)
         else:

@@ -25,6 +25,7 @@ from sb3_derl.common.spaces import Keys
 from sb3_derl.common.storage import File, atomic_write
 from sb3_derl.common.transitions import Observations, Transitions, flatten
 from sb3_derl.rewards.registry import RewardChoice
+from sb3_derl.rewards.runner import coefs
 
 #: ReLU, and Adam with its own epsilon rather than SB3's larger one.
 POLICY_DEFAULTS = {"activation_fn": nn.ReLU, "optimizer_kwargs": {}}
@@ -71,9 +72,15 @@ class DecoupledAlgorithm(CollectingAlgorithm):
     divergence: str
     explorer_divergence_coef: float
     exploiter_divergence_coef: float
+    exploiter_share: float
     frontier_share: float
+    repeat_prob: float
     imitation_coef: float
     imitation_steps: int
+    scale_inputs: bool
+    _storage: StorageView
+    _state_keys: Keys
+    _frontier: Frontier | None
 
     def __init__(
         self,
@@ -136,11 +143,11 @@ class DecoupledAlgorithm(CollectingAlgorithm):
         if self.exploiter_divergence_coef:
             exploiter.pull = Pull(self.explorer, divergence, self.exploiter_divergence_coef)
 
-        self.storage = StorageView(self.env, self._vec_normalize_env, self.observation_space)
-        self.state_keys = Keys(self._reward_space)
-        self.frontier = None
+        self._storage = StorageView(self.env, self._vec_normalize_env, self.observation_space)
+        self._state_keys = Keys(self._reward_space)
+        self._frontier = None
         if self.frontier_share and isinstance(self.action_space, spaces.Discrete):
-            self.frontier = Frontier(int(self.action_space.n))
+            self._frontier = Frontier(int(self.action_space.n))
         self._best = BestEpisodes(self.imitation_steps) if self.imitation_coef else None
         if self._best:
             exploiter.imitation_coef = self.imitation_coef
@@ -175,14 +182,14 @@ class DecoupledAlgorithm(CollectingAlgorithm):
         return "MultiInputPolicy" if isinstance(self.observation_space, spaces.Dict) else "MlpPolicy"
 
     def _examples(self) -> Any:
-        return self._best and self._best.sample(self.storage, self.exploiter.gamma, self.rng)
+        return self._best and self._best.sample(self._storage, self.exploiter.gamma, self._rng)
 
     def _memories(self) -> dict[str, Any]:
-        return {name: part for name, part in {"best_episodes": self._best, "frontier": self.frontier}.items() if part}
+        return {name: part for name, part in {"best_episodes": self._best, "frontier": self._frontier}.items() if part}
 
     def _restart(self) -> None:
-        self.storage = StorageView(self.env, self._vec_normalize_env, self.observation_space)
-        self._episodes = EpisodeLog(self.n_envs, self.state_keys)
+        self._storage = StorageView(self.env, self._vec_normalize_env, self.observation_space)
+        self._episodes = EpisodeLog(self.n_envs, self._state_keys)
         super()._restart()
 
     def _begin_episodes(self, envs: list[int], raw_observations: Observations) -> None:
@@ -192,16 +199,16 @@ class DecoupledAlgorithm(CollectingAlgorithm):
     def _act(self, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
         if self._behaviour.is_mixed:
             return self._behaviour(observations)
-        return self.explorer.actor(observations, self.rng)
+        return self.explorer.actor(observations, self._rng)
 
     def _distribute(self, seen: Transitions, raw: Transitions, log_probs: np.ndarray, bonus: np.ndarray) -> None:
-        intrinsic_coef, extrinsic_coef = self._mixer.coefs(self._current_progress_remaining)
+        intrinsic_coef, extrinsic_coef = coefs(self, self._current_progress_remaining)
         self.explorer.correction = vtrace if self._behaviour.is_mixed else None
         shaped = replace(seen, rewards=extrinsic_coef * seen.rewards + intrinsic_coef * bonus)
         self.explorer.observe(Rollout(shaped, log_probs))
 
         self._latest = Rollout(seen, log_probs)
-        stored = self.storage.steps(seen, raw)
+        stored = self._storage.steps(seen, raw)
         self.exploiter.observe(Rollout(stored, log_probs) if self.exploiter.replays else self._latest)
         if memories := self._memories().values():
             for episode in self._episodes.add(stored, raw):

@@ -24,6 +24,10 @@ class DeDQN(DecoupledAlgorithm):
     :param huber_loss: SB3's loss. If false, the squared error.
     """
 
+    double_q: bool
+    prioritized_replay: bool
+    huber_loss: bool
+
     policy_aliases = DQN.policy_aliases
     _main_class = QLearner
     _main_defaults: ClassVar = {

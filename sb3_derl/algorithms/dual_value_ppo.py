@@ -17,6 +17,7 @@ from sb3_derl.common.checks import mapping, number
 from sb3_derl.common.returns import Targets, td_errors, uncorrected
 from sb3_derl.common.transitions import Observations, Transitions
 from sb3_derl.rewards.registry import RewardChoice
+from sb3_derl.rewards.runner import coefs
 
 
 class _ReturnScaler:
@@ -64,7 +65,7 @@ class _DualValueLearner(PPOLearner):
             following[-1] = self.values(host._last_obs)[:, 1]
         errors = td_errors(steps.rewards[..., 1], own, following, terminated, host.intrinsic_gamma)
         bonus = uncorrected(errors, own, np.float32(host.intrinsic_gamma * self.gae_lambda) * ~ended)
-        intrinsic_coef, extrinsic_coef = host._mixer.coefs(self._current_progress_remaining)
+        intrinsic_coef, extrinsic_coef = coefs(host, self._current_progress_remaining)
         advantages = extrinsic_coef * task.advantages
         if host.reward_module is not None:
             advantages += intrinsic_coef * bonus.advantages
@@ -119,7 +120,7 @@ class DualValuePPO(CollectingAlgorithm):
         return {"bonus_scale": self._scale}
 
     def _act(self, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
-        return self._main.actor(observations, self.rng)
+        return self._main.actor(observations, self._rng)
 
     def _distribute(self, seen: Transitions, raw: Transitions, log_probs: np.ndarray, bonus: np.ndarray) -> None:
         rewards = np.stack([seen.rewards, self._scale(bonus, self.intrinsic_gamma)], axis=-1)

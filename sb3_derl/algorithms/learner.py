@@ -15,7 +15,7 @@ from torch import nn
 
 from sb3_derl.algorithms.acting import make_actor
 from sb3_derl.algorithms.distributions import Choices
-from sb3_derl.common.checks import check_arguments, choice, integer, mapping, number, positive
+from sb3_derl.common.checks import check_arguments, check_switches, choice, integer, mapping, number, positive
 from sb3_derl.common.optim import GradientStep, Term, weighted
 from sb3_derl.common.spaces import is_float, magnitudes
 from sb3_derl.common.transitions import Observations, Transitions
@@ -64,7 +64,7 @@ def is_stock(policy: nn.Module) -> bool:
     )
 
 
-def _checked(settings: dict[str, Any]) -> dict[str, Any]:
+def _checked(settings: dict[str, Any], stock: type) -> dict[str, Any]:
     settings = dict(settings)
     for name, value in settings.items():
         if name in _WHOLE_NUMBERS:
@@ -79,6 +79,7 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
             settings[name] = choice(name, value, [SOFT])
         elif name == "max_grad_norm" and value != np.inf:
             positive(name, value)
+    check_switches({name: value for name, value in settings.items() if name != "normalize_advantage"}, stock)
     settings["policy_kwargs"] = mapping("policy_kwargs", settings.get("policy_kwargs"))
     return settings
 
@@ -106,7 +107,7 @@ class Learner(BaseAlgorithm, ABC):
     @classmethod
     def build(cls, host: BaseAlgorithm, policy: str | type[BasePolicy], settings: dict[str, Any]) -> Any:
         """A learner for ``host``'s spaces. It gets no seed: that would reseed the global generators."""
-        learner = cls(policy, None, device=host.device, _init_setup_model=False, **_checked(settings))  # type: ignore[call-arg]
+        learner = cls(policy, None, device=host.device, _init_setup_model=False, **_checked(settings, cls.stock))  # type: ignore[call-arg]
         check_arguments("policy_kwargs key", learner.policy_kwargs, learner.policy_class)
         learner.observation_space, learner.action_space = host.observation_space, host.action_space
         learner.n_envs = host.n_envs

@@ -1,6 +1,6 @@
 """The Q-learning update: double, n-step, and optionally prioritised."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch as th
@@ -17,16 +17,20 @@ from sb3_derl.common.checks import integer
 from sb3_derl.common.optim import weighted
 from sb3_derl.common.storage import File
 
+if TYPE_CHECKING:
+    from sb3_derl.algorithms.dedqn import DeDQN
+
 # Schaul et al. (2016). The second rises to 1 over training.
 _PRIORITY_EXPONENT = 0.6
 _FIRST_WEIGHT_EXPONENT = 0.4
 
 
 class QLearner(Learner, DQN):
-    """Trains every ``train_freq``. Its host has ``double_q``, ``prioritized_replay`` and ``huber_loss``."""
+    """Trains every ``train_freq``."""
 
     stock = DQN
     replays = True
+    host: "DeDQN"
     train_freq: Any
 
     def _setup_model(self) -> None:
@@ -50,7 +54,7 @@ class QLearner(Learner, DQN):
 
     def empty_replay(self) -> Replay:
         host = self.host
-        return Replay(self.buffer_size, host.storage.space, self.action_space, self.n_envs, host.prioritized_replay)
+        return Replay(self.buffer_size, host._storage.space, self.action_space, self.n_envs, host.prioritized_replay)
 
     def use_replay(self, replay: Replay) -> Replay:
         self._replay, self.replay_buffer = replay, replay.buffer
@@ -101,8 +105,8 @@ class QLearner(Learner, DQN):
         return values.gather(1, best).cpu().numpy()[:, 0]
 
     def _step(self) -> None:
-        storage = self.host.storage
-        sample = self.replay.sample(self.batch_size, self.n_steps, self.gamma, self.host.rng)
+        storage = self.host._storage
+        sample = self.replay.sample(self.batch_size, self.n_steps, self.gamma, self.host._rng)
         returns = np.einsum("ij,ij->i", storage.rewards(sample.rewards), sample.reward_discounts)
         last_values = self._state_values(storage.observations(sample.last_observations))
         targets = self.tensors(returns + sample.last_discounts * last_values)

@@ -52,19 +52,28 @@ def check_keys(kind: str, given: Iterable[str], valid: Iterable[str]) -> None:
             raise unknown(kind, key, valid)
 
 
-def parameters(cls: type) -> tuple[set[str], bool]:
-    """The keywords that a class names, following ``**kwargs`` up through its bases, and whether it takes others."""
-    names: set[str] = set()
+def parameters(cls: type) -> tuple[dict[str, Any], bool]:
+    """A class's keywords with their defaults, following ``**kwargs`` up its bases, and whether it takes others."""
+    defaults: dict[str, Any] = {}
     for base in cls.__mro__[:-1]:
         if "__init__" in vars(base):
             own = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
-            names |= {p.name for p in own if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+            defaults = {
+                p.name: p.default for p in own if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+            } | defaults
             if all(p.kind != p.VAR_KEYWORD for p in own):
-                return names, False
-    return names, True
+                return defaults, False
+    return defaults, True
 
 
-def check_arguments(kind: str, given: Iterable[str], cls: Any) -> None:
+def check_switches(given: Mapping[str, Any], cls: type) -> None:
+    """Refuse text for an argument of ``cls`` that is true or false. Python would take ``"flase"`` as true."""
+    for name, default in parameters(cls)[0].items():
+        if isinstance(default, bool) and isinstance(given.get(name), str):
+            raise ValueError(f"{name} must be true or false, not {given[name]!r}")
+
+
+def check_arguments(kind: str, given: Mapping[str, Any], cls: Any) -> None:
     """Refuse a keyword that the class ``cls`` does not take.
 
     A constructor from elsewhere that has ``**kwargs`` may read them itself, so its keywords are left to it.
@@ -72,9 +81,12 @@ def check_arguments(kind: str, given: Iterable[str], cls: Any) -> None:
     if not isinstance(cls, type):
         return
     constructor = cls.__init__  # type: ignore[misc]
+    home = getattr(constructor, "__module__", "")
     takes_more = any(p.kind == p.VAR_KEYWORD for p in inspect.signature(constructor).parameters.values())
-    if not takes_more or getattr(constructor, "__module__", "").startswith("sb3_derl."):
+    if not takes_more or home.startswith("sb3_derl."):
         check_keys(kind, given, parameters(cls)[0])
+    if home.startswith(("sb3_", "stable_baselines3")):
+        check_switches(given, cls)
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
@@ -129,3 +141,16 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
             value = merged(result[key] if type(result.get(key)) is dict else {}, value)
         result[key] = value
     return result
+
+
+def described(value: Any) -> Any:
+    """Settings as plain data that compares equal across processes."""
+    if isinstance(value, dict):
+        return {key: described(item) for key, item in value.items() if key not in ("seed", "device")}
+    if hasattr(value, "tolist") and not isinstance(value, type):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [described(item) for item in value]
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return getattr(value, "__name__", type(value).__name__)

@@ -57,18 +57,19 @@ def write_json(path: Path, kind: str, content: dict[str, Any]) -> None:
         file.write(json.dumps(stamp(kind, content), indent=1).encode())
 
 
-def read_json(path: Path, kind: str) -> dict[str, Any]:
-    with reading(path, "", kind) as file:
-        content = json.load(file)
+def read_json(path: Path, kind: str, remedy: str) -> dict[str, Any]:
+    try:
+        with reading(path, "", kind) as file:
+            content = json.load(file)
+    except ValueError as error:
+        raise ValueError(f"{error}. {remedy}") from error
     return check_stamp(content, kind, path)
 
 
-def is_done(out: Path, name: str) -> bool:
-    return (out / "runs" / name).is_dir()
-
-
 def result_of(out: Path, name: str) -> dict[str, Any] | None:
-    return read_json(out / "runs" / name / _RESULT, "run result") if is_done(out, name) else None
+    remedy = "Delete that run's folder, and repeating the command that made it will do it again."
+    folder = out / "runs" / name
+    return read_json(folder / _RESULT, "run result", remedy) if folder.is_dir() else None
 
 
 @contextmanager
@@ -86,7 +87,7 @@ def claimed(out: Path) -> Iterator[None]:
 def run_missing(jobs: list[Job], out: Path, n_jobs: int, ray_address: str | None) -> None:
     """Do the jobs without a result in ``out``. If any fail, the rest still run, and the error names them all."""
     by_name = {job.name: job for job in jobs}
-    missing = [job for name, job in by_name.items() if not is_done(out, name)]
+    missing = [job for name, job in by_name.items() if result_of(out, name) is None]
     for job in missing:
         shutil.rmtree(out / "partial" / job.name, ignore_errors=True)
     failed = []
@@ -147,7 +148,7 @@ def _in_a_process(job: Job, folder: Path) -> bool:
     context: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
     context.set_forkserver_preload([job.function.__module__, "torch._dynamo"])
     folder.mkdir(parents=True, exist_ok=True)
-    process = context.Process(target=_child, args=(job, folder.resolve()))
+    process = context.Process(target=_child, args=(job, folder))
     process.start()
     process.join()
     if process.exitcode:

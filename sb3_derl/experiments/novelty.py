@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from sb3_derl.common.checks import choice, integer, positive
+from sb3_derl.common.checks import choice, positive
 from sb3_derl.experiments.figures import STYLE
 from sb3_derl.experiments.idx import read_split
 from sb3_derl.experiments.jobs import Job, claimed, result_of, run_missing
@@ -56,19 +56,21 @@ def novelty(
     seed: int,
 ) -> None:
     methods = list(dict.fromkeys(choice("method", method, METHODS) for method in methods))
-    levels = np.linspace(0.1, 0.9, integer("--grid", grid, 2, 33)).round(6)
+    levels = np.linspace(0.1, 0.9, grid).round(6)
     shared = {
         "distraction": choice("distraction", distraction, DISTRACTIONS),
-        "target_class": integer("--target-class", target_class, 0, 9),
-        "n_steps": integer("--n-steps", n_steps, 1, 1e6),
-        "batch_size": integer("--batch-size", batch_size, 1, 4096),
+        "target_class": target_class,
+        "n_steps": n_steps,
+        "batch_size": batch_size,
         "beta": positive("--beta", beta),
-        "seed": integer("--seed", seed, 0),
+        "seed": seed,
     }
     (images, labels), (test_images, test_labels) = read_split(data, "train"), read_split(data, "t10k")
     arrays = images[:n_images], labels[:n_images], test_images[test_labels == target_class]
     if not len(arrays[2]) or target_class not in arrays[1]:
         raise ValueError(f"Class {target_class} is missing from the training or the test images in {data}")
+    if (arrays[1] == target_class).all():
+        raise ValueError(f"The first {n_images} training images are all of class {target_class}. Raise --n-images.")
     shared["data"] = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
     cells = [

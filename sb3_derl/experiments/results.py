@@ -26,11 +26,15 @@ class Results:
         return self.runs[self.runs.status == "done"]
 
 
+def read_manifest(folder: Path) -> dict[str, Any]:
+    return read_json(folder / MANIFEST, "sweep", "Delete it and repeat the sweep, which keeps the runs that are done.")
+
+
 def load_results(folder: Path) -> Results:
     if not (folder / MANIFEST).is_file():
         raise ValueError(f"{folder} is not a sweep's folder: it has no {MANIFEST}")
     rows, points, grid_keys = [], [], {}
-    for run in read_json(folder / MANIFEST, "sweep")["runs"]:
+    for run in read_manifest(folder)["runs"]:
         setting = ", ".join(f"{key}={value}" for key, value in run["point"].items())
         identity = {"variant": f"{run['method']} ({setting})" if setting else run["method"], "env": run["env"]}
         grid = {f"grid.{key}": str(value) for key, value in run["point"].items()}

@@ -13,7 +13,6 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from torch import nn
 
-from sb3_derl.common.checks import integer
 from sb3_derl.zoo.trained import load_trained
 
 
@@ -57,7 +56,7 @@ def grad_cam(policy: Any, observations: np.ndarray) -> np.ndarray:
 
 
 def saliency(out: Path, n_frames: int, every: int, **run: Any) -> None:
-    integer("--n-frames", n_frames, 1, 64)
+    out = out if out.suffix else out.with_suffix(".png")
     model, env = load_trained(**run)
     if not is_image_space(model.observation_space) or hasattr(model.policy, "lstm_actor"):
         raise ValueError("Grad-CAM needs an agent that sees a single image, with a policy that is not recurrent")

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from sb3_derl.experiments import training_run
-from sb3_derl.experiments.jobs import Job, claimed, is_done, read_json, run_missing, write_json
-from sb3_derl.experiments.results import MANIFEST
+from sb3_derl.experiments.jobs import Job, claimed, result_of, run_missing, write_json
+from sb3_derl.experiments.results import MANIFEST, read_manifest
 from sb3_derl.experiments.sweep_file import Run, read_sweep
 from sb3_derl.zoo.configs import SHIPPED, find_yaml
 
@@ -18,8 +18,8 @@ def _job(run: Run) -> Job:
 def sweep(file: str, out: Path, n_jobs: int = 1, ray_address: str | None = None, dry_run: bool = False) -> None:
     runs = read_sweep(find_yaml(file, "file or shipped sweep", SHIPPED / "sweeps"))
     if (out / MANIFEST).exists():
-        read_json(out / MANIFEST, "sweep")
-    missing = [run for run in runs if not is_done(out, _job(run).name)]
+        read_manifest(out)
+    missing = [run for run in runs if result_of(out, _job(run).name) is None]
     for run in {json.dumps({**run.settings, "seed": 0}): run for run in missing}.values():
         try:
             training_run.check(run.settings)

@@ -66,7 +66,7 @@ def _beside(sweep: Path, conf: str) -> str:
 
 def _listed(name: str, value: Any, at_least: int = 1) -> list[Any]:
     values = value if isinstance(value, list) else [value]
-    if (value is None and name in ("envs", "seeds")) or len(values) < at_least:
+    if (value is None and name == "envs") or len(values) < at_least:
         raise ValueError(f"{name} must list at least one value")
     if len({repr(item) for item in values}) < len(values):
         raise ValueError(f"{name} lists a value twice: {values}")
@@ -86,6 +86,8 @@ def _method(label: str, own: Any, shared: dict[str, Any]) -> dict[str, Any]:
         raise ValueError("Give n_episodes or n_timesteps, not both")
     if not isinstance(method.get("deterministic"), bool | None):
         raise ValueError(f"deterministic must be true or false, not {method['deterministic']!r}")
+    if not isinstance(method["seeds"], list):  # `seeds: 3` could mean three seeds, or the seed 3
+        raise ValueError(f"seeds must be a list, such as [0, 1, 2], not {method['seeds']!r}")
     for key in method.keys() & {*_BUDGETS, "n_evaluations", "n_eval_episodes"}:
         method[key] = integer(key, method[key])
     return {

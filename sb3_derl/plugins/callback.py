@@ -14,7 +14,7 @@ from sb3_derl.plugins.shaper import Shaper
 from sb3_derl.plugins.wrapper import VecIntrinsicReward
 from sb3_derl.rewards import IntrinsicReward
 from sb3_derl.rewards.registry import RewardChoice, checked_reward
-from sb3_derl.rewards.runner import Mixer
+from sb3_derl.rewards.runner import coefs
 
 _STATE = "intrinsic_reward_state"  # the model's attribute, and so a name in saved files
 _BATCH = 512  # transitions scored at once on an on-policy host
@@ -60,7 +60,7 @@ class IntrinsicRewardCallback(BaseCallback):
         self._reward_kwargs = intrinsic_reward_kwargs
         self.intrinsic_coef = intrinsic_coef
         self.extrinsic_coef = extrinsic_coef
-        self._mixer = Mixer(self)
+        coefs(self)  # refuses a bad one now
         self.reward_module = None
 
     def _init_callback(self) -> None:
@@ -113,7 +113,7 @@ class IntrinsicRewardCallback(BaseCallback):
         return True
 
     def _changes(self) -> tuple[np.ndarray, np.ndarray]:
-        changes = self._shaper.changes(*self._mixer.coefs(1 - self.num_timesteps / self.model._total_timesteps))
+        changes = self._shaper.changes(*coefs(self, 1 - self.num_timesteps / self.model._total_timesteps))
         self._shaper.record(self.logger)
         return changes
 

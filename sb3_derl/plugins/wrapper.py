@@ -18,7 +18,7 @@ from sb3_derl.common.storage import File, load_pickle, save_pickle
 from sb3_derl.plugins.shaper import Shaper
 from sb3_derl.rewards import IntrinsicReward
 from sb3_derl.rewards.registry import RewardChoice
-from sb3_derl.rewards.runner import Mixer
+from sb3_derl.rewards.runner import coefs
 from sb3_derl.rewards.scaled import BuiltInReward
 
 _KIND = "VecIntrinsicReward"
@@ -60,10 +60,10 @@ class VecIntrinsicReward(VecEnvWrapper):
         super().__init__(venv)
         self.intrinsic_coef = intrinsic_coef
         self.extrinsic_coef = extrinsic_coef
-        self._mixer = Mixer(self)
+        coefs(self)  # refuses a bad one now
         if total_timesteps is not None:
             total_timesteps = integer("total_timesteps", read_numbers(total_timesteps))
-        elif self._mixer.is_scheduled():
+        elif any(callable(coef) or isinstance(read_numbers(coef), str) for coef in (intrinsic_coef, extrinsic_coef)):
             raise ValueError("With a schedule for a coefficient, VecIntrinsicReward needs total_timesteps")
         self.total_timesteps = total_timesteps
         self.num_timesteps = 0
@@ -111,7 +111,7 @@ class VecIntrinsicReward(VecEnvWrapper):
         self._is_new = False
         self._shaper.recorder.add(self._actions, observations, rewards, dones, infos, self.num_timesteps)
         progress_remaining = 1 - self.num_timesteps / self.total_timesteps if self.total_timesteps else 1.0
-        (change,), (raw_change,) = self._shaper.changes(*self._mixer.coefs(progress_remaining))
+        (change,), (raw_change,) = self._shaper.changes(*coefs(self, progress_remaining))
         self._shaper.change_stored_reward(raw_change)
         return observations, rewards + change, dones, infos
 

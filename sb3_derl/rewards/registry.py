@@ -35,16 +35,21 @@ def checked_reward(reward: Any) -> RewardChoice:
     return reward
 
 
+def auto_choice(observation_space: spaces.Space, action_space: spaces.Space) -> tuple[str, dict[str, Any]]:
+    """The name and the settings that ``"auto"`` stands for."""
+    check_spaces(observation_space, action_space)
+    if not is_countable(observation_space):
+        return "rnd", {}
+    return "count", {"bins": _AUTO_BINS, "count_actions": isinstance(action_space, spaces.Discrete)}
+
+
 def resolve(
-    reward: RewardChoice, kwargs: dict[str, Any], observation_space: spaces.Space, action_space: spaces.Space
+    reward: RewardChoice, kwargs: dict[str, Any], auto: tuple[str, dict[str, Any]]
 ) -> tuple[type[IntrinsicReward], dict[str, Any]]:
     """The class and the settings that a choice stands for."""
     reward = checked_reward(reward)
     if reward == "auto":
-        check_spaces(observation_space, action_space)
-        reward = "count" if is_countable(observation_space) else "rnd"
-        if reward == "count":
-            kwargs = {"bins": _AUTO_BINS, "count_actions": isinstance(action_space, spaces.Discrete), **kwargs}
+        reward, kwargs = auto[0], {**auto[1], **kwargs}
     cls = _REWARDS[reward] if isinstance(reward, str) else reward
     check_arguments(f"{name_of(cls)} setting", kwargs, cls)
     return cls, kwargs
@@ -60,5 +65,5 @@ def make_reward(
     name: RewardChoice, observation_space: spaces.Space, action_space: spaces.Space, n_envs: int, **kwargs: Any
 ) -> IntrinsicReward:
     """Build a reward from its name or class. ``kwargs`` go to its constructor."""
-    cls, kwargs = resolve(name, kwargs, observation_space, action_space)
+    cls, kwargs = resolve(name, kwargs, auto_choice(observation_space, action_space))
     return cls(observation_space, action_space, n_envs, **kwargs)

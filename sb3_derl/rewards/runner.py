@@ -9,46 +9,22 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.logger import Logger
 
-from sb3_derl.common.checks import mapping, number, parameters, read_numbers, scheduled
+from sb3_derl.common.checks import described, mapping, number, parameters, read_numbers, scheduled
 from sb3_derl.common.returns import discounted_sum
 from sb3_derl.common.storage import check_stamp, stamp, with_tensors, without_tensors
 from sb3_derl.common.transitions import Transitions, join_steps, take_steps
 from sb3_derl.rewards.base import IntrinsicReward
-from sb3_derl.rewards.registry import RewardChoice, name_of, resolve
+from sb3_derl.rewards.registry import RewardChoice, auto_choice, name_of, resolve
 
 _KIND = "reward state"
 
 
-def _describe(value: Any) -> Any:
-    """Settings as plain data that compares equal across processes."""
-    if isinstance(value, dict):
-        return {key: _describe(item) for key, item in value.items() if key not in ("seed", "device")}
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, list | tuple):
-        return [_describe(item) for item in value]
-    if value is None or isinstance(value, str | int | float):
-        return value
-    return getattr(value, "__name__", type(value).__name__)
-
-
-class Mixer:
-    """Reads a host's ``intrinsic_coef`` and ``extrinsic_coef``, which a callback may change as training goes."""
-
-    def __init__(self, host: Any) -> None:
-        self._host = host
-        self.coefs(1.0)
-
-    def coefs(self, progress_remaining: float) -> tuple[float, float]:
-        """The weights of the bonus and of the task reward."""
-        return (
-            scheduled("intrinsic_coef", self._host.intrinsic_coef, progress_remaining),
-            scheduled("extrinsic_coef", self._host.extrinsic_coef, progress_remaining),
-        )
-
-    def is_scheduled(self) -> bool:
-        coefs = (self._host.intrinsic_coef, self._host.extrinsic_coef)
-        return any(callable(coef) or isinstance(read_numbers(coef), str) for coef in coefs)
+def coefs(host: Any, progress_remaining: float = 1.0) -> tuple[float, float]:
+    """A host's weights for the bonus and for the task reward. Read each time, since a callback may change them."""
+    return (
+        scheduled("intrinsic_coef", host.intrinsic_coef, progress_remaining),
+        scheduled("extrinsic_coef", host.extrinsic_coef, progress_remaining),
+    )
 
 
 class RewardRunner:
@@ -65,20 +41,25 @@ class RewardRunner:
         device: th.device | str,
         seed: int | None,
     ) -> None:
-        kwargs = read_numbers(mapping("intrinsic_reward_kwargs", kwargs))
-        cls, kwargs = resolve(reward, kwargs, observation_space, action_space)
-        self.name = name_of(cls)
-        self._settings = _describe(kwargs)
-        accepted, takes_any = parameters(cls)
-        offered = {k: v for k, v in {"device": device, "seed": seed}.items() if takes_any or k in accepted}
-        self.module: IntrinsicReward = cls(observation_space, action_space, n_envs, **{**offered, **kwargs})
-        self.gamma = number("gamma", gamma, 0, 1)
+        self._choice = reward, read_numbers(mapping("intrinsic_reward_kwargs", kwargs))
         self._chosen = str(reward).lower() == "auto"
-        self._trains = cls.update is not IntrinsicReward.update
+        self._arguments = observation_space, action_space, n_envs
+        self._offered = {"device": device, "seed": seed}
+        self._build(auto_choice(observation_space, action_space))
+        self.gamma = number("gamma", gamma, 0, 1)
         self._window: list[Transitions] = []
         self._window_steps = 0
         self._bonus = np.zeros(1)
         self._losses: dict[str, float] = {}
+
+    def _build(self, auto: tuple[str, dict[str, Any]]) -> None:
+        cls, kwargs = resolve(*self._choice, auto)
+        self._auto = auto if self._chosen else None
+        self.name, self._settings = name_of(cls), described(kwargs)
+        accepted, takes_any = parameters(cls)
+        offered = {name: value for name, value in self._offered.items() if takes_any or name in accepted}
+        self.module: IntrinsicReward = cls(*self._arguments, **{**offered, **kwargs})
+        self._trains = cls.update is not IntrinsicReward.update
 
     def announce(self, logger: Logger | None, verbose: int) -> None:
         """Say what ``"auto"`` stands for here."""
@@ -147,10 +128,12 @@ class RewardRunner:
 
     def state(self) -> dict[str, Any]:
         state = without_tensors(self.module.state_dict())
-        return stamp(_KIND, {"name": self.name, "settings": self._settings, "state": state})
+        return stamp(_KIND, {"name": self.name, "settings": self._settings, "auto": self._auto, "state": state})
 
     def load(self, saved: dict[str, Any], source: Any) -> None:
         check_stamp(saved, _KIND, source)
+        if self._chosen and saved["auto"] not in (None, self._auto):  # the rule has changed since
+            self._build(saved["auto"])
         if (saved["name"], saved["settings"]) != (self.name, self._settings):
             raise ValueError(
                 f"{source} was trained with the intrinsic reward {saved['name']!r} {saved['settings']}, and its "

@@ -14,18 +14,18 @@ _YAML = (".yml", ".yaml")
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads ``1e-3`` as a number, as YAML 1.2 does, and refuses a key that is given twice."""
+    """Reads ``1e-3`` as a number, as YAML 1.2 does, and ``None`` as null. Refuses a key that is given twice."""
 
-    def construct_scalar_or_number(self, node: yaml.ScalarNode) -> Any:
+    def construct_text(self, node: yaml.ScalarNode) -> Any:
         text = self.construct_scalar(node)
-        return text if node.style else read_numbers(text)
+        return text if node.style else None if text == "None" else read_numbers(text)
 
     def construct_document(self, node: yaml.Node) -> Any:
         _check_unique_keys(node, set())
         return super().construct_document(node)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_scalar_or_number)
+_Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_text)
 
 
 def _check_unique_keys(node: yaml.Node, visited: set[int]) -> None:

@@ -23,7 +23,12 @@ _SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "intrinsic_coef", 
 
 
 def env_id(name: Any) -> str:
-    return choice("environment", name, gym.registry)
+    try:
+        return choice("environment", name, gym.registry)
+    except ValueError as error:
+        raise ValueError(
+            f"{error} Name the module of your own in --gym-packages; Atari needs the `atari` extra."
+        ) from None
 
 
 def entry_for(algo: str, env: str, conf: str | None) -> dict[str, Any]:
@@ -53,13 +58,20 @@ def resolve(algo: str, entry: dict[str, Any], changes: dict[str, Any]) -> dict[s
     A dotted key reaches a nested value, and the four reward keywords reach whichever host holds the reward.
     """
     result = copy.deepcopy({key: value for key, value in entry.items() if key not in REWARD_KEYS})
-    for key, value in [*((key, entry[key]) for key in REWARD_KEYS if key in entry), *changes.items()]:
+    settings = [*((key, entry[key]) for key in REWARD_KEYS if key in entry), *changes.items()]
+    if algo not in OUR_ALGOS and any(key == "intrinsic_reward" for key, _ in settings) and not _plugin(result):
+        result["callback"] = [*listed(result, "callback"), "sb3_derl.IntrinsicRewardCallback"]
+    for key, value in settings:
         first, *rest = str(key).split(".")
         for name in reversed(rest):
             value = {name: value}
-        holder = _reward_settings(result) if first in REWARD_KEYS and algo not in OUR_ALGOS else result
+        holder = result
+        if first in REWARD_KEYS and algo not in OUR_ALGOS:
+            if not (plugin := _plugin(result)):  # or a grid over the coefficient would give the control a bonus
+                raise ValueError(f"{key} is set, but this {algo} has no intrinsic_reward")
+            (holder,) = plugin.values()
         holder[first] = _merge(holder.get(first), value)
-    _drop_callback_without_reward(result)
+    _drop_plugin_without_reward(result)
     result = {key: value if key in _LEFT_ALONE else _tidy(value) for key, value in result.items()}
     for key in ("n_timesteps", "n_envs", "frame_stack"):
         if key in result:
@@ -102,30 +114,39 @@ def _tidy(value: Any) -> Any:
     return int(value) if type(value) is float and value.is_integer() else value
 
 
+def listed(hyperparams: dict[str, Any], key: str) -> list[Any]:
+    """The wrappers or callbacks under ``key``, where rl-zoo takes one or a list."""
+    items = hyperparams.get(key) or []
+    return list(items) if isinstance(items, list) else [items]
+
+
+def name_and_settings(item: Any) -> tuple[Any, dict[str, Any]]:
+    """Read one of those, which is a name or ``{name: settings}``."""
+    if not isinstance(item, dict):
+        return item, {}
+    if len(item) != 1:
+        raise ValueError(f"Write one name, with its settings indented beneath it, not {item}")
+    ((name, settings),) = item.items()
+    return name, mapping(name, settings)
+
+
 def _plugin_entries(hyperparams: dict[str, Any], key: str) -> list[dict[str, Any]]:
     """The entries of our plugin under ``key``, after rewriting them as ``{name: settings}``."""
-    listed = hyperparams.get(key) or []
-    listed, found = list(listed) if isinstance(listed, list) else [listed], []
-    for index, item in enumerate(listed):
-        name = next(iter(item)) if isinstance(item, dict) else item
+    items, found = listed(hyperparams, key), []
+    for index, (name, settings) in enumerate(map(name_and_settings, items)):
         if isinstance(name, str) and name.startswith("sb3_derl") and name.endswith(f".{_PLUGINS[key]}"):
-            listed[index] = {name: mapping(name, item[name] if isinstance(item, dict) else None)}
-            found.append(listed[index])
-            hyperparams[key] = listed
+            items[index] = {name: settings}
+            found.append(items[index])
+            hyperparams[key] = items
     return found
 
 
-def _reward_settings(hyperparams: dict[str, Any]) -> dict[str, Any]:
-    """The settings of a stock algorithm's plugin. It gets the callback if it has neither."""
-    for key in _PLUGINS:
-        for entry in _plugin_entries(hyperparams, key):
-            return next(iter(entry.values()))
-    others = hyperparams.get("callback") or []
-    hyperparams["callback"] = [*(others if isinstance(others, list) else [others]), "sb3_derl.IntrinsicRewardCallback"]
-    return _reward_settings(hyperparams)
+def _plugin(hyperparams: dict[str, Any]) -> dict[str, Any] | None:
+    """The entry of a stock algorithm's plugin."""
+    return next((entry for key in _PLUGINS for entry in _plugin_entries(hyperparams, key)), None)
 
 
-def _drop_callback_without_reward(hyperparams: dict[str, Any]) -> None:
+def _drop_plugin_without_reward(hyperparams: dict[str, Any]) -> None:
     for key in _PLUGINS:
         for entry in _plugin_entries(hyperparams, key):
             if next(iter(entry.values())).get("intrinsic_reward", "auto") is None:
@@ -149,8 +170,12 @@ def with_objects(value: Any, key: str = "") -> Any:
         return {name: item if name in _LEFT_ALONE else with_objects(item, str(name)) for name, item in value.items()}
     if type(value) is list:
         return [with_objects(item) for item in value]
+    if key == "net_arch" and isinstance(value, int | float | str):
+        raise ValueError(f"net_arch must list the layers' widths, as in [64, 64], not {value!r}")
     if not isinstance(value, str):
         return value
+    if key == "normalize" and not _is_code(value):
+        raise ValueError(f"normalize must be true, false or a dict of VecNormalize's arguments, not {value!r}")
     if key in _SCHEDULES and not value.startswith("lin_"):
         raise ValueError(f"{key} must be a number, or a schedule such as lin_0.001, not {value!r}")
     if key in _SCHEDULES:
@@ -158,4 +183,4 @@ def with_objects(value: Any, key: str = "") -> Any:
     if key == "intrinsic_reward" and "." in value:
         return evaluate(value)
     is_class = key == "activation_fn" or (key.endswith("_class") and key != "explorer_class")
-    return evaluate(value) if is_class or (key.endswith("_kwargs") and _is_code(value)) else value
+    return evaluate(value) if is_class or (key.endswith(("_kwargs", "normalize")) and _is_code(value)) else value

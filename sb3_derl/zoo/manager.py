@@ -1,6 +1,7 @@
 """rl-zoo's experiment manager, mended where it would train or score something other than what was asked."""
 
 import copy
+import shlex
 import shutil
 from collections import OrderedDict
 from contextlib import nullcontext
@@ -11,13 +12,16 @@ from unittest.mock import patch
 
 from rl_zoo3 import ALGOS, exp_manager
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, unwrap_vec_wrapper
+from stable_baselines3.common.callbacks import ConvertCallback, EveryNTimesteps
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize, unwrap_vec_wrapper
 
-from sb3_derl.common.checks import check_arguments, check_keys, mapping, parameters
+from sb3_derl.common.checks import check_arguments, check_keys, check_switches, mapping, number, parameters
 from sb3_derl.plugins import IntrinsicRewardCallback, VecIntrinsicReward
-from sb3_derl.zoo.hyperparams import REWARD_KEYS, entry_for, evaluate, resolve, with_objects
+from sb3_derl.zoo.files import STATISTICS, WRAPPER
+from sb3_derl.zoo.hyperparams import REWARD_KEYS, entry_for, evaluate, listed, name_and_settings, resolve, with_objects
 from sb3_derl.zoo.interrupts import StopOnSignal, ignoring_ctrl_c
 from sb3_derl.zoo.registration import OUR_ALGOS
+from sb3_derl.zoo.resuming import EarlierRun
 
 _ZOO_KEYS = (
     *("n_timesteps", "n_envs", "normalize", "frame_stack", "env_kwargs", "monitor_kwargs"),
@@ -30,7 +34,6 @@ _SET_BY_FLAGS = {
     "device": "--device",
     "tensorboard_log": "-tb",
 }
-_WRAPPER_FILE = "intrinsic_reward.pkl"
 
 
 def switch_off_bonus(env: VecEnv) -> VecEnv:
@@ -41,13 +44,20 @@ def switch_off_bonus(env: VecEnv) -> VecEnv:
 
 class Manager(exp_manager.ExperimentManager):
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        entry = entry_for(self.algo, self.env_name.gym_id, self.args.conf_file)
+        conf = self.args.conf_file
+        self._earlier = earlier = EarlierRun(self.trained_agent, conf) if self.continue_training else None
+        if earlier and earlier.folder and earlier.folder.name == self.env_name and not conf:
+            entry = earlier.settings
+        else:
+            entry = entry_for(self.algo, self.env_name.gym_id, conf)
         if self.storage and self.study_name and self.trial_id is not None:
             entry = resolve(self.algo, entry, self.load_trial(self.storage, self.study_name, self.trial_id))
         hyperparams = resolve(self.algo, entry, self.custom_hyperparams or {})
         if self.n_timesteps > 0:
             hyperparams["n_timesteps"] = self.n_timesteps
         self._check(hyperparams)
+        if earlier:
+            earlier.check_normalization(hyperparams.get("normalize") not in (None, False))
 
         self.env_kwargs = {**mapping("env_kwargs", hyperparams.pop("env_kwargs", None)), **self.env_kwargs}
         self.eval_env_kwargs = {**self.env_kwargs, **(self._eval_env_kwargs_args or {})}
@@ -61,10 +71,16 @@ class Manager(exp_manager.ExperimentManager):
         cls = ALGOS[self.algo]
         valid = {*parameters(cls)[0], *_ZOO_KEYS, *REWARD_KEYS}
         if self.algo in OUR_ALGOS:
-            valid |= parameters(OUR_ALGOS[self.algo]._main_class.stock)[0]
+            valid |= parameters(OUR_ALGOS[self.algo]._main_class.stock)[0].keys()
         check_keys(f"{self.algo} hyperparameter", hyperparams, valid)
         for key in hyperparams.keys() & _SET_BY_FLAGS:
             raise ValueError(f"{key} is not a hyperparameter: set it with {_SET_BY_FLAGS[key]}")
+        if self.algo not in OUR_ALGOS:  # ours check their own
+            check_switches(hyperparams, cls)
+            for key, default in parameters(cls)[0].items():
+                value = hyperparams.get(key)
+                if type(default) in (int, float) and isinstance(value, str) and not value.startswith("lin_"):
+                    number(key, value)
         if "n_timesteps" not in hyperparams:
             raise ValueError("Say how long to train: n_timesteps in the YAML, or -n")
 
@@ -77,11 +93,9 @@ class Manager(exp_manager.ExperimentManager):
         if isinstance(policy := hyperparams["policy"], str) and "." in policy:
             evaluate(policy)  # rl-zoo would meet a mistyped class with a traceback
         for key in ("env_wrapper", "vec_env_wrapper", "callback"):
-            listed = hyperparams.get(key) or []
-            for item in listed if isinstance(listed, list) else [listed]:
-                for name, settings in (item if isinstance(item, dict) else {item: None}).items():
-                    if isinstance(name, str):
-                        check_arguments(f"{name} argument", mapping(name, settings), evaluate(name))
+            for name, settings in map(name_and_settings, listed(hyperparams, key)):
+                if isinstance(name, str):
+                    check_arguments(f"{name} argument", settings, evaluate(name))
         hyperparams, env_wrapper, *rest = super()._preprocess_hyperparams(hyperparams)
         if env_wrapper is None and self.is_minigrid(self.env_name.gym_id):
             raise ValueError(
@@ -113,29 +127,61 @@ class Manager(exp_manager.ExperimentManager):
         if eval_env:
             return switch_off_bonus(env)
         wrapper = unwrap_vec_wrapper(env, VecIntrinsicReward)
-        saved = Path(self.trained_agent).parent / self.env_name / _WRAPPER_FILE
-        if wrapper is not None and self.continue_training and saved.exists():
+        if wrapper is not None and self._earlier and (saved := self._earlier.file(WRAPPER)):
             wrapper._load_reward(saved)
         return env
+
+    def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
+        """rl-zoo looks for statistics under this environment's name, even with no model to go on from."""
+        if self._earlier and (statistics := self._earlier.file(STATISTICS)):
+            normalizer = VecNormalize.load(str(statistics), env)
+            if eval_env:
+                normalizer.training = normalizer.norm_reward = False
+            return normalizer
+        for_evaluation = {"training": False, "norm_reward": False} if eval_env else {}
+        return VecNormalize(env, **{**self.normalize_kwargs, **for_evaluation}) if self.normalize else env
+
+    def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
+        assert self._earlier is not None
+        policy_kwargs = hyperparams.get("policy_kwargs")
+        model = super()._load_pretrained_agent(hyperparams, env)
+        self._earlier.check_networks(model, policy_kwargs)
+        return model
 
     def learn(self, model: BaseAlgorithm) -> None:
         assert model.env is not None
         if (wrapper := unwrap_vec_wrapper(model.env, VecIntrinsicReward)) is not None:
             self.callbacks.append(wrapper.logging_callback())
-        self._stop = StopOnSignal()
-        self.callbacks.append(self._stop)
-        with self._stop.listening():
-            super().learn(model)
+        if self.save_freq > 0:  # rl-zoo's checkpoints hold only the model
+            save = ConvertCallback(lambda *_: self._save_wrappers(model))
+            self.callbacks.append(EveryNTimesteps(self.save_freq * self.n_envs, save))
+        stop = StopOnSignal()
+        self.callbacks.append(stop)
+        go_on = f"To go on, repeat the command with -i {shlex.quote(f'{self.save_path}/{self.env_name}.zip')}"
+        with stop.listening():
+            try:
+                super().learn(model)
+            except Exception:
+                if model.num_timesteps:
+                    self._save(model)
+                    print(f"Training failed. {go_on}")
+                raise
             self._save(model)
-        if self._stop.received:
-            print(f"Interrupted. To go on, repeat the command with -i {self.save_path}/{self.env_name}.zip")
-            raise SystemExit(128 + self._stop.received)
+        if stop.received:
+            print(f"Interrupted. {go_on}")
+            raise SystemExit(128 + stop.received)
 
     def _save(self, model: BaseAlgorithm) -> None:
-        assert model.env is not None
         super().save_trained_model(model)
+        self._save_wrappers(model)
+
+    def _save_wrappers(self, model: BaseAlgorithm) -> bool:
+        assert model.env is not None
+        if self.normalize and (normalizer := model.get_vec_normalize_env()) is not None:
+            normalizer.save(f"{self.params_path}/{STATISTICS}")
         if (wrapper := unwrap_vec_wrapper(model.env, VecIntrinsicReward)) is not None:
-            wrapper.save(Path(self.params_path) / _WRAPPER_FILE)
+            wrapper.save(f"{self.params_path}/{WRAPPER}")
+        return True  # as a callback, it lets training go on
 
     def save_trained_model(self, model: BaseAlgorithm) -> None:
         """:meth:`learn` has saved it, while a signal could not cut that short."""

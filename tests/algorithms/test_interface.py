@@ -229,3 +229,9 @@ def test_nan_is_refused_before_any_update(cls, what):
     with pytest.raises(ValueError, match=f"Environment 1 returned a NaN or infinite {what} at step 4"):
         model.learn(100)
     assert weights(model.policy).equal(before)
+
+
+def test_a_learning_rate_set_as_an_attribute_takes_effect():
+    model = quick(DeA2C, vec(Noise))
+    model.learning_rate = 0.5
+    assert model.learn(20).policy.optimizer.param_groups[0]["lr"] == 0.5

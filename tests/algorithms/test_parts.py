@@ -30,7 +30,7 @@ def test_the_numpy_shortcut_equals_the_policy_also_after_training(activation, ob
     actor, states = model.exploiter.actor, samples(env.observation_space, (1,), 0).repeat(4000, axis=0)
     assert type(actor) is MlpActor
     actor.prepare()
-    drawn, log_probs = actor(states, model.rng)
+    drawn, log_probs = actor(states, model._rng)
     distribution = model.policy.get_distribution(th.tensor(states))
     np.testing.assert_allclose(log_probs, distribution.log_prob(th.tensor(drawn)).detach(), atol=1e-4)
     if actions == "discrete":
@@ -45,7 +45,7 @@ def test_the_shortcut_is_greedy_for_a_q_network():
     model = DeDQN("MlpPolicy", vec(Noise), seed=0, device="cpu").learn(300)
     states = samples(model.observation_space, (50,), 0)
     model.exploiter.actor.prepare()
-    assert (model.exploiter.actor(states, model.rng)[0] == model.predict(states)[0]).all()
+    assert (model.exploiter.actor(states, model._rng)[0] == model.predict(states)[0]).all()
 
 
 @pytest.mark.parametrize("options", [{"exploiter_share": 0.25}, {"repeat_prob": 0.2}])
@@ -108,7 +108,7 @@ def test_replay_is_raw_under_vec_normalize_unless_frames_are_stacked_after_it():
     model = DeDQN("MlpPolicy", VecNormalize(vec(Clock, reward=2.0), clip_obs=0.5), learning_starts=0).learn(20)
     assert model.replay_buffer.next_observations[:3, 0, 0].tolist() == [1, 2, 3]
     assert (model.replay_buffer.rewards[:10] == 2).all()
-    assert model.storage.observations(np.float32([[99]])) == 0.5
+    assert model._storage.observations(np.float32([[99]])) == 0.5
     stacked = DeDQN("MlpPolicy", VecFrameStack(VecNormalize(vec(Clock), clip_obs=0.5), 2), learning_starts=0).learn(20)
     assert stacked.replay_buffer.next_observations[2, 0].tolist() == [0.5, 0.5]
 

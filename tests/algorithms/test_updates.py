@@ -174,7 +174,7 @@ def filled_dedqn(**kwargs):
     settings = {"learning_rate": 0.01, "gamma": 0.9, "batch_size": 16, "seed": 0, "device": "cpu"}
     model = DeDQN("MlpPolicy", vec(Noise), learning_starts=999, **settings, **kwargs, **PLAIN).learn(40)
     nn.init.normal_(model.q_net_target.q_net[-1].weight)
-    sample = model.exploiter.replay.sample(16, model.n_steps, 0.9, copy.deepcopy(model.rng))
+    sample = model.exploiter.replay.sample(16, model.n_steps, 0.9, copy.deepcopy(model._rng))
     return model, sample, settings
 
 
@@ -195,7 +195,7 @@ def test_a_double_n_step_prioritised_loss():
     model, *_ = filled_dedqn(n_steps=3, prioritized_replay=True, huber_loss=False)
     replay = model.exploiter.replay
     replay.prioritize(np.arange(40), np.arange(40) + 1.0, 1.0)
-    sample = replay.sample(16, 3, 0.9, copy.deepcopy(model.rng))
+    sample = replay.sample(16, 3, 0.9, copy.deepcopy(model._rng))
     rows, last = th.arange(16), th.tensor(sample.last_observations)
     later = model.q_net_target(last)[rows, model.q_net(last).argmax(1)] * th.tensor(sample.last_discounts)
     targets = th.tensor(sample.rewards * sample.reward_discounts).sum(1) + later

@@ -1,8 +1,11 @@
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -97,6 +100,9 @@ n_evaluations: 1
         ("seeds:", "seed:", "Did you mean 'seeds'"),
         ("[0, 1]", "[0, 0]", "lists a value twice"),
         ("[0, 1]", "[]", "seeds must list"),
+        ("[0, 1]", "3", "seeds must be a list"),
+        ("a2c-count, hyperparams: {ent_coef: 0.01}", "a2c, grid: {intrinsic_coef: [1]}", "has no intrinsic_reward"),
+        ("ent_coef: 0.01}", "intrinsic_reward: null}, grid: {intrinsic_coef: [1]}", "has no intrinsic_reward"),
         ("DeepSea-10-v0", "DeepSea-11-v0", "Unknown environment"),
         ("ent_coef", "ent_coeff", "Method 'Stock' on DeepSea-10-v0: Unknown a2c hyperparameter 'ent_coeff'"),
         ("ent_coef", "intrinsic_reward_kwargs.incr", "Did you mean 'increment'"),
@@ -115,6 +121,18 @@ n_evaluations: 1
 def test_a_bad_file_is_refused_before_any_run(old, new, message, tmp_path, capsys):
     assert sweep(tmp_path, SWEEP.replace(old, new)) == 1
     assert message in capsys.readouterr().err and not (tmp_path / "my runs").exists()
+
+
+def test_a_damaged_result_is_named_with_a_remedy_that_works(tmp_path, capsys):
+    text = SWEEP.replace("[0, 1]", "[0]")
+    assert sweep(tmp_path, text) == 0
+    result, manifest = next(tmp_path.glob("my runs/runs/*/result.json")), tmp_path / "my runs/sweep.json"
+    for path, remedy in [(result, partial(shutil.rmtree, result.parent)), (manifest, manifest.unlink)]:
+        path.write_text("{")
+        assert sweep(tmp_path, text) == main(["report", "my runs"]) == 1
+        assert len(re.findall(f"{path.name} is damaged.*Delete", capsys.readouterr().err)) == 2
+        remedy()
+        assert sweep(tmp_path, text) == 0 and (results(tmp_path).status == "done").all()
 
 
 def test_two_sweeps_cannot_share_a_folder(tmp_path, capsys):

@@ -84,6 +84,7 @@ def test_files_as_people_write_them_give_the_same_run(tmp_path):
         ).encode(),
         CLEAN.replace("{net_arch: [8]}", '"dict(net_arch=[8])"').encode(),
         anchored.encode(),
+        f"{CLEAN}  env_kwargs: None\n".encode(),
     ]
     results = []
     for index, content in enumerate(variants, 1):
@@ -91,6 +92,8 @@ def test_files_as_people_write_them_give_the_same_run(tmp_path):
         train("-conf", "my file.YAML", "-f", "my logs", algo="DeA2C", task=("--env", "deepsea-10-v0"))
         results.append(weights(DeA2C.load(f"my logs/dea2c/DeepSea-10-v0_{index}/DeepSea-10-v0.zip").policy))
     assert all(result.equal(results[0]) for result in results)
+    command = (tmp_path / "my logs/dea2c/DeepSea-10-v0_1/DeepSea-10-v0/command.txt").read_text()
+    assert command.startswith("sb3-derl train --algo DeA2C") and command.endswith("-f 'my logs'")
 
 
 def test_hyperparams_merge_into_nested_values():
@@ -174,6 +177,18 @@ def test_optimize_and_train_from_a_trial(algo, capsys):
         (["-i", "broken.zip"], "broken.zip is damaged"),
         (["--algo", "a2c", "-conf", "paper/a2c", "-i", "broken.zip"], "broken.zip is damaged"),
         (["-n", "many"], "many"),
+        (["-i", "absent.zip"], "absent.zip is not an existing .zip file"),
+        (["--eval-episodes", "0"], "--eval-episodes: it must be at least 1"),
+        (["-params", "scale_inputs:flase"], "scale_inputs must be true or false"),
+        (["-params", "explorer_kwargs.use_sde:no"], "use_sde must be true or false"),
+        (["-params", "intrinsic_reward_kwargs.center_bonus:flase"], "center_bonus must be true or false"),
+        (["--env-kwargs", "deterministic:flase"], "deterministic must be true or false"),
+        (["-params", "normalize:ture"], "normalize must be true, false or a dict"),
+        (["-params", "policy_kwargs.net_arch:64"], "net_arch must list"),
+        (["-params", "n_steps:1e15"], "Is n_steps, n_envs"),
+        (["--algo", "a2c", "-conf", "paper/a2c", "-params", "gamma:abc"], "gamma must be a finite number"),
+        (["--algo", "a2c", "-conf", "paper/a2c", "-params", "use_sde:no"], "use_sde must be true or false"),
+        (["--algo", "a2c", "-conf", "paper/a2c", "-params", "intrinsic_coef:1"], "has no intrinsic_reward"),
     ],
 )
 def test_a_mistake_prints_one_message_and_leaves_no_run(args, message, tmp_path, capsys):
