@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium as gym
 from rl_zoo3 import ALGOS
 
-from sb3_derl.common.checks import check_keys, choice, integer, mapping
+from sb3_derl.common.checks import check_keys, choice, integer, mapping, read_numbers
 from sb3_derl.zoo.configs import read_yaml
 from sb3_derl.zoo.hyperparams import entry_for, env_id, resolve
 from sb3_derl.zoo.registration import register
@@ -89,12 +89,12 @@ def _method(label: str, own: Any, shared: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(method["seeds"], list):  # `seeds: 3` could mean three seeds, or the seed 3
         raise ValueError(f"seeds must be a list, such as [0, 1, 2], not {method['seeds']!r}")
     for key in method.keys() & {*_BUDGETS, "n_evaluations", "n_eval_episodes"}:
-        method[key] = integer(key, method[key])
+        method[key] = integer(key, read_numbers(method[key]))
     return {
         **method,
         "algo": choice("algorithm", method["algo"], ALGOS),
         "envs": _listed("envs", [env_id(env) for env in _listed("envs", method.get("envs"))]),
-        "seeds": [integer("seeds", seed, 0, 2**32 - 1) for seed in _listed("seeds", method["seeds"])],
+        "seeds": [integer("seeds", seed, 0, 2**32 - 1) for seed in _listed("seeds", read_numbers(method["seeds"]))],
         "grid": {str(k): _listed(f"grid.{k}", v) for k, v in mapping("grid", method.get("grid")).items()},
         "hyperparams": mapping("hyperparams", method.get("hyperparams")),
     }

@@ -76,7 +76,7 @@ def resolve(algo: str, entry: dict[str, Any], changes: dict[str, Any]) -> dict[s
     for key in ("n_timesteps", "n_envs", "frame_stack"):
         if key in result:
             result[key] = integer(key, result[key], 1, {"n_envs": 65_536}.get(key, float("inf")))
-    return {"policy": "MlpPolicy", **result}
+    return {**result, "policy": result.get("policy") or "MlpPolicy"}
 
 
 def _merge(old: Any, new: Any) -> Any:
@@ -174,8 +174,11 @@ def with_objects(value: Any, key: str = "") -> Any:
         raise ValueError(f"net_arch must list the layers' widths, as in [64, 64], not {value!r}")
     if not isinstance(value, str):
         return value
-    if key == "normalize" and not _is_code(value):
-        raise ValueError(f"normalize must be true, false or a dict of VecNormalize's arguments, not {value!r}")
+    if key == "normalize" or key.endswith("_kwargs"):
+        if not _is_code(value):
+            expected = "true, false or a dict" if key == "normalize" else "a dict"
+            raise ValueError(f"{key} must be {expected} of names and values, not {value!r}")
+        return evaluate(value)
     if key in _SCHEDULES and not value.startswith("lin_"):
         raise ValueError(f"{key} must be a number, or a schedule such as lin_0.001, not {value!r}")
     if key in _SCHEDULES:
@@ -183,4 +186,4 @@ def with_objects(value: Any, key: str = "") -> Any:
     if key == "intrinsic_reward" and "." in value:
         return evaluate(value)
     is_class = key == "activation_fn" or (key.endswith("_class") and key != "explorer_class")
-    return evaluate(value) if is_class or (key.endswith(("_kwargs", "normalize")) and _is_code(value)) else value
+    return evaluate(value) if is_class else value

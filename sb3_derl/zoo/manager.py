@@ -15,7 +15,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import ConvertCallback, EveryNTimesteps
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize, unwrap_vec_wrapper
 
-from sb3_derl.common.checks import check_arguments, check_keys, check_switches, mapping, number, parameters
+from sb3_derl.common.checks import check_arguments, check_keys, check_switches, choice, mapping, number, parameters
 from sb3_derl.plugins import IntrinsicRewardCallback, VecIntrinsicReward
 from sb3_derl.zoo.files import STATISTICS, WRAPPER
 from sb3_derl.zoo.hyperparams import REWARD_KEYS, entry_for, evaluate, listed, name_and_settings, resolve, with_objects
@@ -92,6 +92,10 @@ class Manager(exp_manager.ExperimentManager):
     def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
         if isinstance(policy := hyperparams["policy"], str) and "." in policy:
             evaluate(policy)  # rl-zoo would meet a mistyped class with a traceback
+        else:
+            hyperparams["policy"] = choice("policy", policy, ALGOS[self.algo].policy_aliases)
+        if isinstance(hyperparams.get("monitor_kwargs"), str):
+            hyperparams["monitor_kwargs"] = with_objects(hyperparams["monitor_kwargs"], "monitor_kwargs")
         for key in ("env_wrapper", "vec_env_wrapper", "callback"):
             for name, settings in map(name_and_settings, listed(hyperparams, key)):
                 if isinstance(name, str):

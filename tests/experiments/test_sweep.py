@@ -42,7 +42,9 @@ def results(tmp_path):
 
 def test_one_grid_reaches_both_hosts(tmp_path):
     grid = "grid: {intrinsic_coef: [1e-1, 10], intrinsic_reward_kwargs.increment: [5]}\n"
-    (tmp_path / "s.yml").write_bytes((SWEEP + grid).replace("a2c,", "A2C,").replace("\n", "\r\n").encode("utf-8-sig"))
+    (tmp_path / "s.yml").write_bytes(
+        (SWEEP + grid).replace("20", "'2e1'").replace("a2c,", "A2C,").replace("\n", "\r\n").encode("utf-8-sig")
+    )
     runs = read_sweep(tmp_path / "s.yml")
     ours, stock = runs[0].settings["hyperparams"], runs[-1].settings["hyperparams"]
     assert (len(runs), ours["n_timesteps"], ours["intrinsic_coef"], stock["ent_coef"]) == (8, 200, 0.1, 0.01)

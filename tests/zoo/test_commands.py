@@ -84,6 +84,7 @@ def test_files_as_people_write_them_give_the_same_run(tmp_path):
         ).encode(),
         CLEAN.replace("{net_arch: [8]}", '"dict(net_arch=[8])"').encode(),
         anchored.encode(),
+        CLEAN.replace(" MlpPolicy", "").encode(),
         f"{CLEAN}  env_kwargs: None\n".encode(),
     ]
     results = []
@@ -142,7 +143,16 @@ def test_plugins_work_under_the_stock_zoo(plugin, tmp_path):
 
 
 def test_a_stock_algorithm_falls_back_to_the_zoos_file_and_takes_the_reward_keywords(tmp_path):
-    train("-n", 64, "-params", "intrinsic_reward:rnd", "n_epochs:1", algo="ppo", task=("--env", "CartPole-v1"))
+    train(
+        "-n",
+        64,
+        "-params",
+        "intrinsic_reward:rnd",
+        "n_epochs:1",
+        "policy:MLPPOLICY",
+        algo="ppo",
+        task=("--env", "CartPole-v1"),
+    )
     saved = yaml.unsafe_load((tmp_path / "logs/ppo/CartPole-v1_1/CartPole-v1/config.yml").read_text())
     assert (saved["n_envs"], saved["clip_range"]) == (8, "lin_0.2")
     assert saved["callback"] == [{"sb3_derl.IntrinsicRewardCallback": {"intrinsic_reward": "rnd"}}]
@@ -184,6 +194,9 @@ def test_optimize_and_train_from_a_trial(algo, capsys):
         (["-params", "intrinsic_reward_kwargs.center_bonus:flase"], "center_bonus must be true or false"),
         (["--env-kwargs", "deterministic:flase"], "deterministic must be true or false"),
         (["-params", "normalize:ture"], "normalize must be true, false or a dict"),
+        (["-params", "policy_kwargs:small net"], "policy_kwargs must be a dict"),
+        (["-params", "monitor_kwargs:small net"], "monitor_kwargs must be a dict"),
+        (["--algo", "a2c", "-conf", "paper/a2c", "-params", "policy:MlpPolcy"], "Did you mean 'MlpPolicy'"),
         (["-params", "policy_kwargs.net_arch:64"], "net_arch must list"),
         (["-params", "n_steps:1e15"], "Is n_steps, n_envs"),
         (["--algo", "a2c", "-conf", "paper/a2c", "-params", "gamma:abc"], "gamma must be a finite number"),
