@@ -20,8 +20,6 @@ TreasureHunt-v0:
   n_timesteps: 300000
   n_envs: 16
   env_kwargs: {resolution: 11, distraction: location}
-  env_wrapper:
-    - gymnasium.wrappers.ClipReward: {min_reward: -1, max_reward: 1}
   policy: CnnPolicy
   policy_kwargs:
     features_extractor_class: sb3_derl.PooledExtractor
@@ -35,11 +33,13 @@ TreasureHunt-v0:
   gae_lambda: 0.8
   ent_coef: 0.01
   intrinsic_gamma: 0.9
-  intrinsic_coef: 0.5
+  intrinsic_coef: 0.15
   intrinsic_reward: curiosity_bottleneck
   intrinsic_reward_kwargs:
     features_extractor_class: sb3_derl.PooledExtractor
-    embedding_dim: 16
+    embedding_dim: 2
+    learning_rate: 3.0e-3
+    center_bonus: true
     net_arch: [64]
     normalize_bonus: false
     update_every: 32

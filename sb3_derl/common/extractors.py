@@ -50,7 +50,7 @@ class ConvExtractor(BaseFeaturesExtractor):
 class PooledExtractor(BaseFeaturesExtractor):
     """One wide convolution over the standardised image, and each channel's maximum.
 
-    It sees how nearby things lie to each other, wherever they are, so what is learned in one place holds in all.
+    It sees how nearby things lie to each other and to the image's edge, so what is learned in one place holds in all.
 
     :param observation_space: images, channels first.
     :param channels: the width of the convolution, and so the number of features.
@@ -64,10 +64,12 @@ class PooledExtractor(BaseFeaturesExtractor):
             raise ValueError(f"PooledExtractor needs images, not {observation_space}")
         super().__init__(observation_space, integer("channels", channels))
         size = integer("kernel_size", kernel_size)
-        self.convolution = nn.Conv2d(observation_space.shape[0], self.features_dim, size, padding=size // 2)
+        self.convolution = nn.Conv2d(observation_space.shape[0], self.features_dim, size)
+        self._margins = [size // 2] * 4
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
-        maps = self.convolution(F.layer_norm(observations, observations.shape[1:]))
+        # A margin of 0 would look like a plain background, and hide the edge.
+        maps = self.convolution(F.pad(F.layer_norm(observations, observations.shape[1:]), self._margins, value=1.0))
         return F.adaptive_max_pool2d(maps, 1).flatten(1).relu()
 
 
