@@ -8,7 +8,7 @@ import numpy as np
 from sb3_derl.common.checks import number
 from sb3_derl.common.transitions import Transitions
 from sb3_derl.rewards.base import IntrinsicReward
-from sb3_derl.rewards.registry import RewardChoice, make_reward, name_of
+from sb3_derl.rewards.registry import RewardChoice, checked_reward, make_reward, name_of
 from sb3_derl.rewards.scaled import BuiltInReward
 
 
@@ -28,6 +28,8 @@ class _Combination(BuiltInReward):
             settings = dict(entry) if isinstance(entry, dict) else {"name": entry}
             if "name" not in settings:
                 raise ValueError(f"Each of the rewards to combine needs a name, which {entry!r} lacks")
+            if checked_reward(settings["name"]) == "auto":  # a saved file records that choice for the whole only
+                raise ValueError("Name each of the rewards to combine: 'auto' cannot be one of them")
             if "update_every" in settings:
                 raise ValueError("Combined rewards train together: set update_every beside `rewards`, not inside it")
             self.weights.append(number("weight", settings.pop("weight", 1.0)))

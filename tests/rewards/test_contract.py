@@ -166,6 +166,9 @@ def test_names_and_registration():
         ("sum", {"rewards": [{"name": "count", "incremnt": 1}]}, "Did you mean 'increment'"),
         ("count", {"increment": 0}, "increment must be greater than 0"),
         ("product", {}, "must list the rewards"),
+        ("sum", {"rewards": ["count", "Auto"]}, "'auto' cannot be one"),
+        ("sum", {"rewards": [{"weight": 2}]}, "needs a name"),
+        ("sum", {"rewards": [{"name": "rnd", "update_every": 4}]}, "train together"),
     ],
 )
 def test_mistakes_are_named(name, kwargs, message):
