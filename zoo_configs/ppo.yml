@@ -45,5 +45,14 @@ MiniGrid-DoorKey-8x8-v0: &minigrid
 MiniGrid-MultiRoom-N4-S5-v0: *minigrid
 MiniGrid-MultiRoom-N6-v0: {<<: *minigrid, n_timesteps: 600000}
 MiniGrid-KeyCorridorS3R3-v0: {<<: *minigrid, n_timesteps: 800000}
-MiniGrid-ObstructedMaze-2Dlh-v0: {<<: *minigrid, n_timesteps: 3000000}
-MiniGrid-LockedRoom-v0: {<<: *minigrid, n_timesteps: 3000000}
+
+MiniGrid-ObstructedMaze-2Dlh-v0: &minigrid_hard
+  <<: *minigrid
+  n_timesteps: 3000000
+  callback:
+    - sb3_derl.IntrinsicRewardCallback:
+        intrinsic_reward: noveld
+        intrinsic_reward_kwargs: {center_bonus: true}
+        intrinsic_coef: lin_0.007
+
+MiniGrid-LockedRoom-v0: *minigrid_hard
