@@ -14,7 +14,7 @@ from sb3_derl.common.returns import discounted_sum
 from sb3_derl.common.storage import check_stamp, stamp, with_tensors, without_tensors
 from sb3_derl.common.transitions import Transitions, join_steps, take_steps
 from sb3_derl.rewards.base import IntrinsicReward
-from sb3_derl.rewards.registry import RewardChoice, auto_choice, name_of, resolve
+from sb3_derl.rewards.registry import RewardChoice, auto_choice, checked_reward, name_of, resolve
 
 _KIND = "reward state"
 
@@ -42,7 +42,7 @@ class RewardRunner:
         seed: int | None,
     ) -> None:
         self._choice = reward, read_numbers(mapping("intrinsic_reward_kwargs", kwargs))
-        self._chosen = str(reward).lower() == "auto"
+        self._chosen = checked_reward(reward) == "auto"
         self._arguments = observation_space, action_space, n_envs
         self._offered = {"device": device, "seed": seed}
         self._build(auto_choice(observation_space, action_space))
