@@ -3,6 +3,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 ATARI = ["ale-py>=0.12,<1", "opencv-python-headless"]
+FIELD = ["bsuite", "dm_control", "gymnasium[box2d]", "gymnasium-robotics>=1.4", "minatar", "shimmy>=2.1"]
 RAY = ["ray>=2.61,<3"]
 
 setup(
@@ -18,7 +19,7 @@ setup(
     package_data={
         "sb3_derl": ["py.typed"],
         "sb3_derl_envs": ["py.typed"],
-        "sb3_derl_zoo_configs": ["*.yml", "*/*.yml"],
+        "sb3_derl_zoo_configs": ["*.yml", "*/*.yml", "recorded/*.json"],
     },
     install_requires=[
         "stable-baselines3>=2.9.2,<3",
@@ -43,8 +44,9 @@ setup(
     ],
     extras_require={
         "atari": ATARI,
+        "field": FIELD,
         "ray": RAY,
-        "dev": [*ATARI, *RAY, "bsuite", "build", "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"],
+        "dev": [*ATARI, *FIELD, *RAY, "build", "mypy", "psutil", "pytest", "pytest-xdist", "ruff", "types-PyYAML"],
     },
     entry_points={"console_scripts": ["sb3-derl = sb3_derl.cli:main"]},
 )

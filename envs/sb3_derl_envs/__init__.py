@@ -6,15 +6,19 @@ import gymnasium as gym
 
 from sb3_derl_envs.deep_sea import DeepSea
 from sb3_derl_envs.distractions import Distract, ObjectPatch, PixelNoise, RandomBoxes
+from sb3_derl_envs.field import TASKS
 from sb3_derl_envs.hallway import Hallway
 from sb3_derl_envs.minigrid_view import MiniGridOneHot
 from sb3_derl_envs.treasure_hunt import TreasureHunt
+from sb3_derl_envs.wrappers import ActionRepeat, NoisyInputs
 
 __all__ = [
+    "ActionRepeat",
     "DeepSea",
     "Distract",
     "Hallway",
     "MiniGridOneHot",
+    "NoisyInputs",
     "ObjectPatch",
     "PixelNoise",
     "RandomBoxes",
@@ -32,6 +36,8 @@ def _register() -> None:
         for right in (0, left):
             register(f"Hallway-{left}-{right}-v0", "sb3_derl_envs:Hallway", kwargs={"left": left, "right": right})
     register("TreasureHunt-v0", "sb3_derl_envs:TreasureHunt", max_episode_steps=500)
+    for name, (builder, kwargs) in TASKS.items():
+        register(f"field/{name}-v0", f"sb3_derl_envs.field:{builder}", kwargs=kwargs, order_enforce=False)
 
 
 _register()

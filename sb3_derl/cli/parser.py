@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from sb3_derl import __version__
-from sb3_derl.common.checks import integer, read_numbers
+from sb3_derl.common.checks import integer, positive, read_numbers
 from sb3_derl.common.flags import Parser, flag_type, whole_number
 
 DEBUG = "SB3_DERL_DEBUG"
@@ -49,6 +49,13 @@ def make_parser() -> argparse.ArgumentParser:
     sweep.add_argument("file", metavar="FILE", help="a YAML file, or the name of a shipped sweep such as paper-table1")
     _add_job_options(sweep)
     sweep.add_argument("--dry-run", action="store_true", help="check the file and list the runs still to do")
+    add = sweep.add_argument
+    add("--envs", "--tasks", nargs="+", metavar="TASK", help="run only these tasks; Taxi is short for field/Taxi-v0")
+    add("--methods", nargs="+", metavar="LABEL", help="run only these methods")
+    add("--seeds", nargs="+", type=_SEED, metavar="SEED", help="run these seeds instead of the file's")
+    share = flag_type(lambda text: positive("it", read_numbers(text)))
+    add("--budget", type=share, default=1.0, metavar="SHARE", help="train for this share of the steps (default: 1)")
+    add("--device", default="auto", help="as for train: cpu, cuda or auto (the default)")
 
     report = command("report", "turn a sweep's runs into tables, figures and a page")
     report.add_argument("folder", type=Path, metavar="DIR", help="the sweep's --out; the report goes to DIR/report")

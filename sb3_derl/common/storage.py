@@ -22,6 +22,10 @@ _TENSOR = ":tensor:"
 File = Any
 
 
+class NewerFormatError(ValueError):
+    """A file is whole, but a later release wrote it."""
+
+
 @contextmanager
 def atomic_write(path: File, default_suffix: str = "") -> Iterator[File]:
     """Open a file that replaces ``path`` only once it is whole."""
@@ -69,7 +73,7 @@ def check_stamp(content: Any, kind: str, source: Any) -> dict[str, Any]:
     if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
         raise ValueError(f"{source} is damaged, or is not a {kind} saved by sb3-derl")
     if content["format_version"] > FORMAT_VERSION:
-        raise ValueError(
+        raise NewerFormatError(
             f"{source} has format version {content['format_version']}, which is newer than this release's "
             f"({FORMAT_VERSION}). Upgrade sb3-derl to open it."
         )

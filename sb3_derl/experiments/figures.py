@@ -13,6 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from sb3_derl.experiments.results import Results, interquartile_means, over_seeds
+from sb3_derl.experiments.scores import by_variant, profile
 
 #: Labels are the user's text, so a dollar sign is not mathematics.
 STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
@@ -53,7 +54,7 @@ def _curves(results: Results, metric: str, label: str) -> Figure | None:
     for env, panel in panels.items():
         panel.set(xlabel="Environment steps", ylabel=label)
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-        optimum = results.done[results.done.env == env].optimal_return.iloc[0]
+        optimum = results.marks.get(env, {}).get("mark", results.done[results.done.env == env].optimal_return.iloc[0])
         if metric == "return" and pd.notna(optimum):
             panel.axhline(optimum, color="0.6", linewidth=0.8, linestyle=":", zorder=0)
     return figure
@@ -78,10 +79,10 @@ def _sensitivity(results: Results, key: str) -> Figure | None:
     return figure
 
 
-def _normalized(results: Results) -> Figure:
-    means = interquartile_means(results.done)
+def _means(results: Results, column: str, label: str) -> Figure:
+    means = interquartile_means(results.done, column)
     figure = Figure((7.2, 0.9 + 0.28 * len(means)), layout="constrained")
-    panel = figure.add_subplot(xlabel="Normalised average return: interquartile mean and 95% interval")
+    panel = figure.add_subplot(xlabel=f"{label}: interquartile mean and 95% interval")
     places = range(len(means))
     panel.barh(places, means.iqm, color="C0", alpha=0.7)
     panel.hlines(places, means.low, means.high, color="black")
@@ -90,11 +91,27 @@ def _normalized(results: Results) -> Figure:
     return figure
 
 
+def _profiles(results: Results) -> Figure:
+    scores, styles = by_variant(results.done, "score"), _styles(results.runs.variant.unique())
+    figure, panels = _panels([""], {variant: styles[variant] for variant in scores})
+    levels = np.linspace(0, 1, 200, endpoint=False)
+    for variant, own in scores.items():
+        panels[""].step(levels, profile(own, levels), where="post", **styles[variant])
+    panels[""].set(xlabel="Score", ylabel="Share of runs above it", ylim=(-0.02, 1.02))
+    return figure
+
+
 def draw(results: Results, folder: Path) -> Iterator[tuple[str, Path]]:
     """Write the figures that the results allow, and yield their captions and files."""
     with mpl.rc_context(STYLE):
         figures = [(name, label, _curves(results, metric, label)) for metric, (name, label) in _CURVES.items()]
-        figures.insert(1, ("normalized_returns", "Returns normalised across tasks", _normalized(results)))
+        normalized = _means(results, "normalized_return", "Normalised average return")
+        figures.insert(1, ("normalized_returns", "Returns normalised across tasks", normalized))
+        if "score" in results.runs and results.done.score.notna().any():
+            figures[:0] = [
+                ("scores", "Score across tasks", _means(results, "score", "Score")),
+                ("profiles", "Performance profiles", _profiles(results)),
+            ]
         for index, key in enumerate(results.grid_keys, 1):
             caption = f"Sensitivity to {key.removeprefix('grid.')}"
             figures.append((f"sensitivity_{index}", caption, _sensitivity(results, key)))

@@ -8,6 +8,7 @@ import hashlib
 import io
 import json
 import multiprocessing
+import multiprocessing.connection
 import os
 import re
 import shutil
@@ -17,18 +18,19 @@ import tarfile
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import uuid
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch as th
 from filelock import FileLock, Timeout
-from joblib import Parallel, delayed
+from joblib import cpu_count
 from tqdm import tqdm
 
-from sb3_derl.common.storage import atomic_write, check_stamp, reading, stamp
+from sb3_derl.common.storage import NewerFormatError, atomic_write, check_stamp, reading, stamp
 
 LOG = "log.txt"
 _RESULT = "result.json"
@@ -45,6 +47,8 @@ class Job:
     title: str
     settings: dict[str, Any]
     context: tuple = ()
+    #: What a whole result holds.
+    keys: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -52,24 +56,39 @@ class Job:
         return f"{re.sub(r'[^A-Za-z0-9]+', '-', self.title)[:80]}-{digest[:12]}"
 
 
-def write_json(path: Path, kind: str, content: dict[str, Any]) -> None:
+def write_json(path: Path, kind: str, content: dict[str, Any], indent: int | None = 1) -> None:
     with atomic_write(path) as file:
-        file.write(json.dumps(stamp(kind, content), indent=1).encode())
+        file.write(json.dumps(stamp(kind, content), indent=indent).encode())
 
 
-def read_json(path: Path, kind: str, remedy: str) -> dict[str, Any]:
-    try:
-        with reading(path, "", kind) as file:
-            content = json.load(file)
-    except ValueError as error:
-        raise ValueError(f"{error}. {remedy}") from error
-    return check_stamp(content, kind, path)
+def read_json(path: Path, kind: str, keys: Iterable[str] = ()) -> dict[str, Any]:
+    with reading(path, "", kind) as file:
+        content = json.load(file)
+    check_stamp(content, kind, path)
+    if missing := [key for key in keys if key not in content]:
+        raise ValueError(f"{path} is damaged: it lacks {', '.join(missing)}")
+    return content
 
 
-def result_of(out: Path, name: str) -> dict[str, Any] | None:
-    remedy = "Delete that run's folder, and repeating the command that made it will do it again."
+class DamagedRunError(ValueError):
+    """A finished run's result is missing, cut short or incomplete."""
+
+
+def result_of(out: Path, name: str, keys: Iterable[str] = ()) -> dict[str, Any] | None:
     folder = out / "runs" / name
-    return read_json(folder / _RESULT, "run result", remedy) if folder.is_dir() else None
+    try:
+        return read_json(folder / _RESULT, "run result", keys) if folder.is_dir() else None
+    except NewerFormatError:
+        raise
+    except (ValueError, FileNotFoundError) as error:
+        raise DamagedRunError(str(error)) from error
+
+
+def is_done(out: Path, job: Job) -> bool:
+    try:
+        return result_of(out, job.name, job.keys) is not None
+    except DamagedRunError:
+        return False
 
 
 @contextmanager
@@ -84,31 +103,56 @@ def claimed(out: Path) -> Iterator[None]:
         yield
 
 
-def run_missing(jobs: list[Job], out: Path, n_jobs: int, ray_address: str | None) -> None:
+def run_missing(jobs: list[Job], out: Path, n_jobs: int, ray_address: str | None, needs_gpu: bool = False) -> None:
     """Do the jobs without a result in ``out``. If any fail, the rest still run, and the error names them all."""
     by_name = {job.name: job for job in jobs}
-    missing = [job for name, job in by_name.items() if result_of(out, name) is None]
+    missing = [job for job in by_name.values() if not is_done(out, job)]
     for job in missing:
         shutil.rmtree(out / "partial" / job.name, ignore_errors=True)
+        if (out / "runs" / job.name).exists():
+            (out / "damaged").mkdir(exist_ok=True)
+            kept = (out / "runs" / job.name).rename(out / "damaged" / f"{job.name}-{uuid.uuid4().hex[:8]}")
+            print(f"The result of {job.title} is damaged, so it runs again. Its files are now in {kept}")
     failed = []
-    outcomes = _on_ray(missing, out, ray_address) if ray_address else _locally(missing, out, n_jobs)
-    for job, succeeded in tqdm(outcomes, total=len(by_name), initial=len(by_name) - len(missing), unit="run"):
-        if succeeded:
-            (out / "partial" / job.name).rename(out / "runs" / job.name)
-        else:
-            failed.append(f"  {job.title}: {out / 'partial' / job.name / LOG}")
+    outcomes = _on_ray(missing, out, ray_address, needs_gpu) if ray_address else _locally(missing, out, n_jobs)
+    with closing(outcomes):
+        for job, succeeded in tqdm(outcomes, total=len(by_name), initial=len(by_name) - len(missing), unit="run"):
+            if succeeded:
+                (out / "partial" / job.name).rename(out / "runs" / job.name)
+            else:
+                failed.append(f"  {job.title}: {out / 'partial' / job.name / LOG}")
     if failed:
         raise ChildProcessError("\n".join([f"{len(failed)} of {len(by_name)} runs failed. Their logs:", *failed]))
 
 
-def _locally(jobs: list[Job], out: Path, n_jobs: int) -> Iterator[tuple[Job, bool]]:
-    def attempt(job: Job) -> tuple[Job, bool]:
-        return job, _in_a_process(job, out / "partial" / job.name)
+def _locally(jobs: list[Job], out: Path, n_jobs: int) -> Generator[tuple[Job, bool], None, None]:
+    """A crash takes down only its own job. A fork server saves each one the seconds of importing torch."""
+    context: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
+    context.set_forkserver_preload([*{job.function.__module__ for job in jobs}, "torch._dynamo"])
+    waiting, width = jobs[::-1], cpu_count() if n_jobs == -1 else n_jobs
+    running: dict[Any, tuple[Any, Job]] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < width:
+                job = waiting.pop()
+                (out / "partial" / job.name).mkdir(parents=True, exist_ok=True)
+                process = context.Process(target=_child, args=(job, out / "partial" / job.name))
+                process.start()
+                running[process.sentinel] = process, job
+            process, job = running.pop(multiprocessing.connection.wait(list(running))[0])
+            process.join()
+            folder = out / "partial" / job.name
+            if process.exitcode:
+                with (folder / LOG).open("a", encoding="utf-8") as log:
+                    print(f"The run ended with exit code {process.exitcode}.", file=log)
+            yield job, process.exitcode == 0 and (folder / _RESULT).exists()
+    finally:  # after an interrupt, no run may outlive the lock on its folder
+        for process, _ in running.values():
+            process.kill()
+            process.join()
 
-    return Parallel(n_jobs, backend="threading", return_as="generator_unordered")(map(delayed(attempt), jobs))
 
-
-def _on_ray(jobs: list[Job], out: Path, address: str) -> Iterator[tuple[Job, bool]]:
+def _on_ray(jobs: list[Job], out: Path, address: str, needs_gpu: bool) -> Generator[tuple[Job, bool], None, None]:
     try:
         import ray
     except ImportError:
@@ -117,7 +161,7 @@ def _on_ray(jobs: list[Job], out: Path, address: str) -> Iterator[tuple[Job, boo
     if not jobs:
         return
     with ray.init(address, log_to_driver=False):
-        remote = ray.remote(max_calls=1)(_packed)  # a fresh process for each job
+        remote = ray.remote(max_calls=1, num_gpus=int(needs_gpu))(_packed)  # a fresh process for each job
         running = {remote.remote(job): job for job in jobs}
         while running:
             (finished,), _ = ray.wait(list(running))
@@ -141,20 +185,6 @@ def _packed(job: Job) -> tuple[bool, bytes]:
         with tarfile.open(fileobj=archive, mode="w") as files:
             files.add(folder, ".")
         return succeeded, archive.getvalue()
-
-
-def _in_a_process(job: Job, folder: Path) -> bool:
-    """A crash takes down only its own job. A fork server saves each one the seconds of importing torch."""
-    context: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
-    context.set_forkserver_preload([job.function.__module__, "torch._dynamo"])
-    folder.mkdir(parents=True, exist_ok=True)
-    process = context.Process(target=_child, args=(job, folder))
-    process.start()
-    process.join()
-    if process.exitcode:
-        with (folder / LOG).open("a", encoding="utf-8") as log:
-            print(f"The run ended with exit code {process.exitcode}.", file=log)
-    return process.exitcode == 0 and (folder / _RESULT).exists()
 
 
 def _child(job: Job, folder: Path) -> None:

@@ -77,7 +77,7 @@ def novelty(
         {"method": method, "retention": retention, "distraction_probability": probability}
         for method, retention, probability in itertools.product(methods, levels.tolist(), levels.tolist())
     ]
-    jobs = [Job(measure, " ".join(map(str, cell.values())), {**cell, **shared}, arrays) for cell in cells]
+    jobs = [Job(measure, " ".join(map(str, cell.values())), {**cell, **shared}, arrays, ("novelty",)) for cell in cells]
     with claimed(out):
         run_missing(jobs, out, n_jobs, ray_address)
     table = pd.DataFrame(cells).assign(novelty=[(result_of(out, job.name) or {})["novelty"] for job in jobs])

@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from sb3_derl.experiments.figures import draw
-from sb3_derl.experiments.results import Results, interquartile_means, load_results, tables
+from sb3_derl.experiments.results import Results, interquartile_means, load_results, score_tables, tables, write_summary
 
-_NOTE = "Bands and ± are one standard deviation over seeds. A dotted line marks a task's optimum."
+_NOTE = "Bands and ± are one standard deviation over seeds. A dotted line marks a task's mark or optimum."
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
@@ -43,7 +43,8 @@ def report(folder: Path) -> None:
     sections = _missing(results)
     figures: list[tuple[str, Path]] = []
     if len(done):
-        sections |= tables(results)
+        write_summary(out / "summary.json", results)
+        sections |= score_tables(results) | tables(results)
         means = interquartile_means(done).round(2).astype(object).fillna("needs 2 seeds")
         sections["Normalised average return: interquartile mean and 95% interval"] = means
         figures = list(draw(results, out))

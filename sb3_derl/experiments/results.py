@@ -1,18 +1,21 @@
 """A sweep's results as data frames, and the statistics that reports show."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from sb3_derl.experiments.jobs import LOG, read_json, result_of
+from sb3_derl.experiments.jobs import LOG, DamagedRunError, read_json, result_of, write_json
+from sb3_derl.experiments.scores import by_variant, interquartile_mean, probability_of_improvement
 
 MANIFEST = "sweep.json"
+RESULT_KEYS = ("steps", "returns", "curves", "worst_return", "optimal_return", "timesteps", "cpu_seconds")
 _OPTIMAL_WITHIN = 1e-4
 _SOLVED_EVALUATIONS = 3
+_MOST_COMPARED = 12  # a table of more pairs could not be read
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class Results:
     runs: pd.DataFrame  # a row for each run, finished or not
     curves: pd.DataFrame  # variant, env, seed, metric, step, value
     grid_keys: list[str]
+    marks: dict[str, dict[str, float]]
+    finished: list[dict[str, Any]]  # the manifest's entries of the runs that are done, each with its result
 
     @property
     def done(self) -> pd.DataFrame:
@@ -27,32 +32,55 @@ class Results:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    return read_json(folder / MANIFEST, "sweep", "Delete it and repeat the sweep, which keeps the runs that are done.")
+    try:
+        return read_json(folder / MANIFEST, "sweep", ["runs"])
+    except ValueError as error:
+        raise ValueError(f"{error}. Delete it and repeat the sweep, which keeps the runs that are done.") from error
+
+
+def write_summary(path: Path, results: Results) -> None:
+    """Every finished run's evaluations, in one small file that another sweep can name as ``recorded``."""
+    write_json(path, "summary", {"runs": results.finished}, indent=None)
+
+
+def read_summary(path: Path) -> list[dict[str, Any]]:
+    return read_json(path, "summary", ["runs"])["runs"]
 
 
 def load_results(folder: Path) -> Results:
     if not (folder / MANIFEST).is_file():
         raise ValueError(f"{folder} is not a sweep's folder: it has no {MANIFEST}")
-    rows, points, grid_keys = [], [], {}
-    for run in read_manifest(folder)["runs"]:
+    manifest = read_manifest(folder)
+    rows, points, grid_keys, finished = [], [], {}, []
+    for run in manifest["runs"]:
         setting = ", ".join(f"{key}={value}" for key, value in run["point"].items())
         identity = {"variant": f"{run['method']} ({setting})" if setting else run["method"], "env": run["env"]}
         grid = {f"grid.{key}": str(value) for key, value in run["point"].items()}
         grid_keys.update(dict.fromkeys(grid))
         row = {"method": run["method"], **identity, "seed": run["seed"], **grid}
-        if (result := result_of(folder, run["name"])) is None:
+        try:
+            result = run.get("recorded") or result_of(folder, run["name"], RESULT_KEYS)
+        except DamagedRunError as error:
+            print(f"{error}. It counts as missing, and repeating the sweep will run it again.", file=sys.stderr)
+            rows.append({**row, "status": "damaged", "run": run["name"]})
+            continue
+        if result is None:
             started = (folder / "partial" / run["name"] / LOG).exists()
             rows.append({**row, "status": "unfinished" if started else "not started", "run": run["name"]})
             continue
         rows.append({**row, "status": "done", **_summary(result), "run": run["name"]})
+        brief = {key: value for key, value in result.items() if key not in ("kind", "format_version", "settings")}
+        finished.append({**run, "recorded": {**brief, "curves": {}}})
         curves = {"return": zip(result["steps"], result["returns"], strict=True), **result["curves"]}
         points += [(*identity.values(), run["seed"], name, *point) for name, curve in curves.items() for point in curve]
-    runs = pd.DataFrame(rows)
-    if "average_return" in runs:
+    runs, marks = pd.DataFrame(rows), manifest.get("marks", {})
+    if finished:
         runs["normalized_return"] = _normalized(runs)
-    return Results(
-        runs, pd.DataFrame(points, columns=["variant", "env", "seed", "metric", "step", "value"]), [*grid_keys]
-    )
+    if finished and marks:
+        random, mark = (runs.env.map({env: marks[env][key] for env in marks}) for key in ("random", "mark"))
+        runs["score"] = ((runs.final_return - random) / (mark - random)).clip(0, 1)
+    curves_table = pd.DataFrame(points, columns=["variant", "env", "seed", "metric", "step", "value"])
+    return Results(runs, curves_table, [*grid_keys], marks, finished)
 
 
 def _summary(result: dict[str, Any]) -> dict[str, Any]:
@@ -62,7 +90,7 @@ def _summary(result: dict[str, Any]) -> dict[str, Any]:
         "average_return": returns.mean(),
         "max_return": returns.max(),
         "min_return": returns.min(),
-        "final_return": returns[-1],
+        "final_return": result.get("final_return", returns[-1]),
         "solved": solved,
         **{key: result[key] for key in ("worst_return", "optimal_return", "timesteps", "cpu_seconds")},
     }
@@ -110,21 +138,38 @@ def tables(results: Results) -> dict[str, pd.DataFrame]:
     }
 
 
-def interquartile_means(done: pd.DataFrame) -> pd.DataFrame:
-    """Each variant's interquartile mean of normalised returns, with a 95% interval (Agarwal et al., 2021).
+def interquartile_means(done: pd.DataFrame, column: str = "normalized_return") -> pd.DataFrame:
+    """Each variant's interquartile mean with its 95% interval, and the number of tasks that it covers."""
+    rows = {name: [*interquartile_mean(scores), len(scores)] for name, scores in by_variant(done, column).items()}
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["iqm", "low", "high", "tasks"])
 
-    The bootstrap draws seeds within each task, so the interval needs two seeds on every task.
-    """
 
-    def iqm(*tasks: np.ndarray, axis: int = -1) -> np.ndarray:
-        return stats.trim_mean(np.concatenate(tasks, axis=axis), 0.25, axis=axis)
+def score_tables(results: Results) -> dict[str, pd.DataFrame]:
+    """For the tasks that have marks: tables of text, by caption."""
+    if "score" not in results.runs or (done := results.done.dropna(subset="score")).empty:
+        return {}
+    cells = done.groupby(["env", "variant"], sort=False)
+    layout = {"index": [env for env in results.marks if env in set(done.env)], "columns": done.variant.unique()}
+    score, final = (cells[column].median().unstack().reindex(**layout) for column in ("score", "final_return"))
+    minutes = cells.cpu_seconds.mean().unstack().reindex(**layout) / 60
+    by_task = (score.map("{:.2f}".format) + final.map(" ({:,.4g})".format)).where(score.notna(), "not run")
+    by_task.insert(0, "Mark", [f"{results.marks[env]['mark']:g}" for env in by_task.index], allow_duplicates=True)
 
-    rows = []
-    for variant, runs in done.groupby("variant", sort=False):
-        tasks = [task.to_numpy() for _, task in runs.groupby("env").normalized_return]
-        low = high = np.nan
-        if min(map(len, tasks)) > 1:
-            rng = np.random.default_rng(0)
-            low, high = stats.bootstrap(tasks, iqm, n_resamples=2000, method="percentile", rng=rng).confidence_interval
-        rows.append({"variant": variant, "iqm": float(iqm(*tasks)), "low": low, "high": high, "tasks": len(tasks)})
-    return pd.DataFrame(rows).set_index("variant")
+    scores = by_variant(done, "score")
+    overall = {
+        "Interquartile mean": {name: str(interquartile_mean(own)) for name, own in scores.items()},
+        "Marks reached": {name: f"{(score[name] >= 1).sum()} of {len(own)}" for name, own in scores.items()},
+        "Runs": done.groupby("variant").size(),
+        "CPU minutes for one seed": minutes.sum().round(1),
+    }
+    tables = {
+        "Score by task: the median over seeds, and in brackets its final return": by_task,
+        "Score across tasks, with a 95% interval where every task has two seeds": pd.DataFrame(overall, list(scores)),
+    }
+    if 1 < len(scores) <= _MOST_COMPARED:
+        beats = [
+            [None if a is b else probability_of_improvement(a, b) for b in scores.values()] for a in scores.values()
+        ]
+        caption = "Probability that a run of the row's method scores above the column's, on the tasks that both ran"
+        tables[caption] = pd.DataFrame([[str(cell or "") for cell in row] for row in beats], list(scores), list(scores))
+    return tables

@@ -4,6 +4,7 @@ import importlib
 import itertools
 import json
 import math
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
@@ -13,15 +14,17 @@ from typing import Any
 import gymnasium as gym
 from rl_zoo3 import ALGOS
 
-from sb3_derl.common.checks import check_keys, choice, integer, mapping, read_numbers
-from sb3_derl.zoo.configs import read_yaml
+from sb3_derl.common.checks import check_keys, choice, integer, mapping, merged, number, read_numbers
+from sb3_derl.zoo.configs import SHIPPED, find_yaml, read_yaml
 from sb3_derl.zoo.hyperparams import entry_for, env_id, resolve
 from sb3_derl.zoo.registration import register
 
 MAX_RUNS = 10_000
 _BUDGETS = ("n_episodes", "n_timesteps")
-_SHARED_KEYS = ("envs", "seeds", "grid", *_BUDGETS, "n_evaluations", "n_eval_episodes", "deterministic")
-_DEFAULTS = {"seeds": [0], "n_evaluations": 100, "n_eval_episodes": 8}
+_COUNTS = {"n_evaluations": 100_000, "n_eval_episodes": 100_000, "n_final_episodes": 100_000}
+_TASK_KEYS = (*_BUDGETS, *_COUNTS, "deterministic", "hyperparams")
+_SHARED_KEYS = (*_TASK_KEYS, "envs", "seeds", "grid", "conf")
+_DEFAULTS = {"conf": None, "seeds": [0], "n_evaluations": 100, "n_eval_episodes": 8}
 
 
 @dataclass(frozen=True)
@@ -31,37 +34,93 @@ class Run:
     settings: dict[str, Any]  # all that decides its result
 
 
-def read_sweep(path: Path) -> list[Run]:
+class SweepFile:
+    """A sweep's methods and tasks, with those of any file that it extends."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        content = _content(path, ())
+        self._packages = [str(name) for name in _listed("gym_packages", content.pop("gym_packages", None) or [], 0)]
+        for package in self._packages:
+            importlib.import_module(package)
+        register()
+        #: Summaries of runs that need not be done again.
+        self.recorded: list[Path] = content.pop("recorded", [])
+        #: For each task that gives them, a random policy's return and the one that counts as solved.
+        self.marks: dict[str, dict[str, float]] = {}
+        self._tasks: dict[str, dict[str, Any]] = {}
+        listed = mapping("methods", content.pop("methods", None))
+        if not listed:
+            raise ValueError(f"{path} lists no methods")
+        if isinstance(content.get("envs"), dict):
+            self._read_tasks(content["envs"])
+            content["envs"] = list(content["envs"])
+        self._shared = content
+        self.methods = {str(label): _method(str(label), own, content) for label, own in listed.items()}
+        self.envs = list(dict.fromkeys(env for method in self.methods.values() for env in method["envs"]))
+
+    def _read_tasks(self, tasks: dict[str, Any]) -> None:
+        for name, own in tasks.items():
+            env, own = env_id(name), mapping(f"task {name!r}", own)
+            check_keys(f"key in task {name!r}", own, [*_TASK_KEYS, "mark", "random"])
+            if own.keys() & {"mark", "random"}:
+                marks = {key: number(f"{key} of {env}", read_numbers(own.pop(key, None))) for key in ("random", "mark")}
+                if marks["mark"] <= marks["random"]:
+                    raise ValueError(f"The mark of {env} must be above its random return, unlike {marks}")
+                self.marks[env] = marks
+            self._tasks[env] = own
+
+    def runs(self, seeds: Sequence[int] | None = None, budget: float = 1.0) -> list[Run]:
+        """Every run, on ``seeds`` rather than the file's, and for a share of each one's steps."""
+        axes = [(m["envs"], seeds or m["seeds"], *m["grid"].values()) for m in self.methods.values()]
+        if (count := sum(math.prod(map(len, lists)) for lists in axes)) > MAX_RUNS:
+            raise ValueError(f"{self._path} asks for {count:,} runs, and the limit is {MAX_RUNS:,}")
+        runs = []
+        for label, method in self.methods.items():
+            for env in method["envs"]:
+                try:
+                    plan = _layered(self._shared, self._tasks.get(env, {}), method["own"])
+                    entry = {} if method["conf"] is False else entry_for(method["algo"], env, method["conf"])
+                    for values in itertools.product(*method["grid"].values()):
+                        point = dict(zip(method["grid"], values, strict=True))
+                        settings = _settings(method["algo"], plan, env, entry, point, budget)
+                        settings["gym_packages"] = self._packages
+                        runs += [Run(label, point, {**settings, "seed": seed}) for seed in seeds or method["seeds"]]
+                except (ValueError, TypeError) as error:
+                    raise ValueError(f"Method {label!r} on {env}: {error}") from error
+        return runs
+
+
+def _content(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
+    """The file's keys, over those of the file that it extends. Names of other files become paths."""
+    if path.resolve() in extended_by:
+        raise ValueError(f"{path} extends itself")
     content = read_yaml(path)
-    check_keys(f"key in {path.name}", content, [*_SHARED_KEYS, "methods", "gym_packages"])
-    packages = [str(name) for name in _listed("gym_packages", content.pop("gym_packages", None) or [], 0)]
-    for package in packages:
-        importlib.import_module(package)
-    register()
-    listed = mapping("methods", content.pop("methods", None))
-    if not listed:
-        raise ValueError(f"{path} lists no methods")
-    methods = {str(label): _method(str(label), method, content) for label, method in listed.items()}
-
-    count = sum(math.prod(map(len, (m["envs"], m["seeds"], *m["grid"].values()))) for m in methods.values())
-    if count > MAX_RUNS:
-        raise ValueError(f"{path} asks for {count:,} runs, and the limit is {MAX_RUNS:,}")
-    runs = []
-    for label, method in methods.items():
-        for env in method["envs"]:
-            try:
-                entry = entry_for(method["algo"], env, method["conf"] and _beside(path, str(method["conf"])))
-                for values in itertools.product(*method["grid"].values()):
-                    point = dict(zip(method["grid"], values, strict=True))
-                    settings = {**_settings(method, env, entry, point), "gym_packages": packages}
-                    runs += [Run(label, point, {**settings, "seed": seed}) for seed in method["seeds"]]
-            except (ValueError, TypeError) as error:
-                raise ValueError(f"Method {label!r} on {env}: {error}") from error
-    return runs
+    check_keys(f"key in {path.name}", content, [*_SHARED_KEYS, "methods", "gym_packages", "extends", "recorded"])
+    for holder in (content, *mapping("methods", content.get("methods")).values()):
+        if isinstance(holder, dict) and holder.get("conf"):
+            holder["conf"] = _beside(path, holder["conf"])
+    if "recorded" in content:
+        content["recorded"] = [_summary(path, name) for name in _listed("recorded", content["recorded"] or [], 0)]
+    if "extends" not in content:
+        return content
+    base_path = find_yaml(_beside(path, content.pop("extends")), "sweep to extend", SHIPPED / "sweeps")
+    base = _content(base_path, (*extended_by, path.resolve()))
+    if isinstance(base.get("envs"), dict) and not isinstance(content.get("envs", {}), dict):
+        tasks = {env_id(name): own for name, own in base["envs"].items()}
+        content["envs"] = {env: tasks.get(env) for env in map(env_id, _listed("envs", content["envs"]))}
+    joined = {key: merged(*(mapping(key, c.get(key)) for c in (base, content))) for key in ("methods", "hyperparams")}
+    return {**base, **content, **joined}
 
 
-def _beside(sweep: Path, conf: str) -> str:
-    return str(sweep.parent / conf) if (sweep.parent / conf).is_file() else conf
+def _beside(sweep: Path, name: Any) -> str:
+    return str(sweep.parent / str(name)) if (sweep.parent / str(name)).is_file() else str(name)
+
+
+def _summary(sweep: Path, name: Any) -> Path:
+    shipped = {path.stem: path for path in (SHIPPED / "recorded").glob("*.json")}
+    path = Path(_beside(sweep, name))
+    return path if path.is_file() else shipped[choice("file or shipped summary", name, shipped)]
 
 
 def _listed(name: str, value: Any, at_least: int = 1) -> list[Any]:
@@ -74,43 +133,55 @@ def _listed(name: str, value: Any, at_least: int = 1) -> list[Any]:
 
 
 def _method(label: str, own: Any, shared: dict[str, Any]) -> dict[str, Any]:
-    """A method's settings, over those that the whole file sets."""
+    """What a method runs, and where."""
     own = mapping(f"method {label!r}", own)
-    check_keys(f"key in method {label!r}", own, [*_SHARED_KEYS, "algo", "conf", "hyperparams"])
+    check_keys(f"key in method {label!r}", own, [*_SHARED_KEYS, "algo"])
     if "algo" not in own:
         raise ValueError(f"Method {label!r} needs an algo")
-    if own.keys() & set(_BUDGETS):
-        shared = {key: value for key, value in shared.items() if key not in _BUDGETS}
-    method = {"conf": None, **_DEFAULTS, **shared, **own}
-    if all(key in method for key in _BUDGETS):
-        raise ValueError("Give n_episodes or n_timesteps, not both")
-    if not isinstance(method.get("deterministic"), bool | None):
-        raise ValueError(f"deterministic must be true or false, not {method['deterministic']!r}")
+    if isinstance(own.get("envs"), dict):
+        raise ValueError(f"Method {label!r} may list its envs, but their settings go under the file's envs")
+    method = {**_DEFAULTS, **shared, **own}
     if not isinstance(method["seeds"], list):  # `seeds: 3` could mean three seeds, or the seed 3
         raise ValueError(f"seeds must be a list, such as [0, 1, 2], not {method['seeds']!r}")
-    for key in method.keys() & {*_BUDGETS, "n_evaluations", "n_eval_episodes"}:
-        method[key] = integer(key, read_numbers(method[key]))
     return {
-        **method,
+        "own": own,
+        "conf": method["conf"],
         "algo": choice("algorithm", method["algo"], ALGOS),
         "envs": _listed("envs", [env_id(env) for env in _listed("envs", method.get("envs"))]),
         "seeds": [integer("seeds", seed, 0, 2**32 - 1) for seed in _listed("seeds", read_numbers(method["seeds"]))],
         "grid": {str(k): _listed(f"grid.{k}", v) for k, v in mapping("grid", method.get("grid")).items()},
-        "hyperparams": mapping("hyperparams", method.get("hyperparams")),
     }
 
 
-def _settings(method: dict[str, Any], env: str, entry: dict[str, Any], point: dict[str, Any]) -> dict[str, Any]:
-    algo = method["algo"]
-    if "n_timesteps" in method:
-        entry = {**entry, "n_timesteps": method["n_timesteps"]}
-    hyperparams = resolve(algo, resolve(algo, entry, method["hyperparams"]), point)
-    if "n_episodes" in method:
+def _layered(*layers: dict[str, Any]) -> dict[str, Any]:
+    """The file's settings, then the task's, then the method's."""
+    plan: dict[str, Any] = dict(_DEFAULTS)
+    for layer in layers:
+        if layer.keys() & set(_BUDGETS):
+            plan = {key: value for key, value in plan.items() if key not in _BUDGETS}
+        plan |= layer
+    if all(key in plan for key in _BUDGETS):
+        raise ValueError("Give n_episodes or n_timesteps, not both")
+    if not isinstance(plan.get("deterministic"), bool | None):
+        raise ValueError(f"deterministic must be true or false, not {plan['deterministic']!r}")
+    for key in plan.keys() & {*_BUDGETS, *_COUNTS}:
+        plan[key] = integer(key, read_numbers(plan[key]), 1, _COUNTS.get(key, math.inf))
+    return {**plan, "hyperparams": [mapping("hyperparams", layer.get("hyperparams")) for layer in layers]}
+
+
+def _settings(
+    algo: str, plan: dict[str, Any], env: str, entry: dict[str, Any], point: dict[str, Any], budget: float
+) -> dict[str, Any]:
+    hyperparams = {**entry, "n_timesteps": plan["n_timesteps"]} if "n_timesteps" in plan else entry
+    for changes in (*plan["hyperparams"], point):
+        hyperparams = resolve(algo, hyperparams, changes)
+    if "n_episodes" in plan:
         length = _episode_length(env, json.dumps(mapping("env_kwargs", hyperparams.get("env_kwargs"))))
-        hyperparams["n_timesteps"] = method["n_episodes"] * length
+        hyperparams["n_timesteps"] = plan["n_episodes"] * length
     if "n_timesteps" not in hyperparams:
         raise ValueError("say how long to train, with n_episodes or n_timesteps")
-    evaluation = {key: method.get(key) for key in ("n_evaluations", "n_eval_episodes", "deterministic")}
+    hyperparams["n_timesteps"] = max(round(budget * hyperparams["n_timesteps"]), 1)
+    evaluation = {key: plan[key] for key in _COUNTS if key in plan} | {"deterministic": plan.get("deterministic")}
     return json.loads(json.dumps({"algo": algo, "env": env, "hyperparams": hyperparams, **evaluation}))
 
 

@@ -14,13 +14,17 @@ from typing import Any
 import yaml
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import KVWriter
+from stable_baselines3.common.vec_env import sync_envs_normalization
 
 from sb3_derl.zoo.commands import train
 from sb3_derl.zoo.manager import Manager
 
 _PACKAGES = ("sb3-derl", "stable-baselines3", "sb3-contrib", "rl_zoo3", "torch", "gymnasium", "numpy")
 _CURVES = ("decoupling/importance_weight_mean", "decoupling/kl", "rollout/ep_rew_mean")
+_FINAL_ENVS = 10
+_FRESH_SEEDS = 10**9  # added to a run's seed, it gives ones that the run has not trained on
 
 
 class _Curves(KVWriter):
@@ -42,6 +46,13 @@ class _EvaluateEvenly(BaseCallback):
         self._marks = [math.ceil(total * index / count) for index in range(count, 0, -1)]
         self.steps: list[int] = []
         self.returns: list[float] = []
+        self.seconds: list[float] = []
+        self._start = time.process_time()
+
+    @property
+    def cpu_seconds(self) -> float:
+        """The time spent on training, without that of the evaluations."""
+        return round(time.process_time() - self._start, 1)
 
     def _init_callback(self) -> None:
         self.evaluation.eval_freq = 1
@@ -51,10 +62,13 @@ class _EvaluateEvenly(BaseCallback):
     def _on_step(self) -> bool:
         if self._marks and self.num_timesteps >= self._marks[-1]:
             self.model.dump_logs()
+            before = time.process_time()
             self.evaluation.on_step()
+            self._start += time.process_time() - before
             while self._marks and self.num_timesteps >= self._marks[-1]:
                 self.steps.append(self._marks.pop())
                 self.returns.append(self.evaluation.last_mean_reward)
+                self.seconds.append(self.cpu_seconds)
         return True
 
 
@@ -66,7 +80,7 @@ def _train(settings: dict[str, Any], folder: Path, manager: type[Manager], *flag
     train([*argv, "--gym-packages", "sb3_derl_envs", *settings["gym_packages"]], manager)
 
 
-def check(settings: dict[str, Any]) -> None:
+def check(settings: dict[str, Any], device: str) -> None:
     """Raise what setting up this run would raise, without training."""
 
     class Checker(Manager):
@@ -74,10 +88,19 @@ def check(settings: dict[str, Any]) -> None:
             self.check_model()
 
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        _train(settings, Path(folder), Checker, "--optimize")  # with this flag rl-zoo builds no model itself
+        _train(settings, Path(folder), Checker, "--device", device, "--optimize")  # so rl-zoo builds no model itself
 
 
-def run(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _final_return(manager: Manager, model: BaseAlgorithm, n_episodes: int, deterministic: bool) -> float:
+    """The mean return on episodes that neither training nor an earlier evaluation has seen."""
+    manager.seed = (manager.seed + _FRESH_SEEDS) % (2**32 - _FINAL_ENVS)
+    with contextlib.closing(manager.create_envs(min(n_episodes, _FINAL_ENVS), eval_env=True)) as env:
+        if model.env is not None and model.get_vec_normalize_env() is not None:
+            sync_envs_normalization(model.env, env)
+        return float(evaluate_policy(model, env, n_episodes, deterministic)[0])  # type: ignore[arg-type]
+
+
+def run(settings: dict[str, Any], folder: Path, device: str) -> dict[str, Any]:
     result: dict[str, Any] = {"versions": {package: version(package) for package in _PACKAGES}}
 
     class Recording(Manager):
@@ -91,10 +114,11 @@ def run(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
                 result[bound] = float(evaluation.eval_env.get_attr(bound)[0]) if known else None
             evenly = _EvaluateEvenly(evaluation, self.n_timesteps, settings["n_evaluations"])
             self.callbacks.append(evenly)
-            start = time.process_time()
             super().learn(model)
             result.update(steps=evenly.steps, returns=evenly.returns, curves=evenly.curves.points)
-            result.update(timesteps=model.num_timesteps, cpu_seconds=round(time.process_time() - start, 1))
+            result.update(timesteps=model.num_timesteps, cpu_seconds=evenly.cpu_seconds, seconds=evenly.seconds)
+            if count := settings.get("n_final_episodes"):
+                result["final_return"] = _final_return(self, model, count, evaluation.deterministic)
 
-    _train(settings, folder, Recording, "-tb", os.fspath(folder / "tb"), "--log-interval", "-2")
+    _train(settings, folder, Recording, "--device", device, "-tb", os.fspath(folder / "tb"), "--log-interval", "-2")
     return result

@@ -1,18 +1,17 @@
 import json
 import os
-import re
-import shutil
+import signal
 import subprocess
 import sys
 import time
-from functools import partial
 
 import pandas as pd
+import psutil
 import pytest
 from filelock import FileLock
 
 from sb3_derl.cli import main
-from sb3_derl.experiments.sweep_file import read_sweep
+from sb3_derl.experiments.sweep_file import SweepFile
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 SWEEP = """\
@@ -45,7 +44,7 @@ def test_one_grid_reaches_both_hosts(tmp_path):
     (tmp_path / "s.yml").write_bytes(
         (SWEEP + grid).replace("20", "'2e1'").replace("a2c,", "A2C,").replace("\n", "\r\n").encode("utf-8-sig")
     )
-    runs = read_sweep(tmp_path / "s.yml")
+    runs = SweepFile(tmp_path / "s.yml").runs()
     ours, stock = runs[0].settings["hyperparams"], runs[-1].settings["hyperparams"]
     assert (len(runs), ours["n_timesteps"], ours["intrinsic_coef"], stock["ent_coef"]) == (8, 200, 0.1, 0.01)
     assert ours["intrinsic_reward_kwargs"] == {"increment": 5}
@@ -99,6 +98,10 @@ n_evaluations: 1
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
+        ("[DeepSea-10-v0]", "{DeepSea-10-v0: {mark: 1}}", "random of DeepSea-10-v0 must be a finite number"),
+        ("[DeepSea-10-v0]", "{DeepSea-10-v0: {mark: 1, random: 1}}", "must be above"),
+        ("seeds:", "extends: my sweep.yml\nseeds:", "extends itself"),
+        ("n_evaluations: 4", "n_evaluations: 1e9", "n_evaluations must be from 1 to 100000"),
         ("seeds:", "seed:", "Did you mean 'seeds'"),
         ("[0, 1]", "[0, 0]", "lists a value twice"),
         ("[0, 1]", "[]", "seeds must list"),
@@ -125,16 +128,72 @@ def test_a_bad_file_is_refused_before_any_run(old, new, message, tmp_path, capsy
     assert message in capsys.readouterr().err and not (tmp_path / "my runs").exists()
 
 
-def test_a_damaged_result_is_named_with_a_remedy_that_works(tmp_path, capsys):
+@pytest.mark.parametrize("damage", ["cut", "gone", "no key"])
+def test_a_damaged_result_is_named_counted_as_missing_and_run_again(damage, tmp_path, capsys):
     text = SWEEP.replace("[0, 1]", "[0]")
     assert sweep(tmp_path, text) == 0
-    result, manifest = next(tmp_path.glob("my runs/runs/*/result.json")), tmp_path / "my runs/sweep.json"
-    for path, remedy in [(result, partial(shutil.rmtree, result.parent)), (manifest, manifest.unlink)]:
-        path.write_text("{")
-        assert sweep(tmp_path, text) == main(["report", "my runs"]) == 1
-        assert len(re.findall(f"{path.name} is damaged.*Delete", capsys.readouterr().err)) == 2
-        remedy()
-        assert sweep(tmp_path, text) == 0 and (results(tmp_path).status == "done").all()
+    path = next(tmp_path.glob("my runs/runs/dea2c*/result.json"))
+    path.write_text(path.read_text()[:50] if damage == "cut" else path.read_text().replace('"returns"', '"other"'))
+    if damage == "gone":
+        path.unlink()
+    assert results(tmp_path).status.tolist() == ["damaged", "done"] and path.parent.name in capsys.readouterr().err
+    assert sweep(tmp_path, text) == 0 and (results(tmp_path).status == "done").all()
+    assert list(tmp_path.glob("my runs/damaged/*/dea2c/*/DeepSea-10-v0.zip"))
+
+
+def test_a_damaged_manifest_is_named_with_a_remedy(tmp_path, capsys):
+    (tmp_path / "my runs").mkdir()
+    (tmp_path / "my runs/sweep.json").write_text("{")
+    assert sweep(tmp_path, SWEEP) == main(["report", "my runs"]) == 1
+    assert capsys.readouterr().err.count("Delete it and repeat the sweep") == 2
+
+
+def test_sigint_to_the_sweep_alone_ends_its_runs_before_it_exits(tmp_path):
+    (tmp_path / "my sweep.yml").write_text(SWEEP.replace("n_episodes: 20", "n_episodes: 1e7"))
+    process = subprocess.Popen([sys.executable, "-m", "sb3_derl", "sweep", "my sweep.yml", "--out", "my runs"])
+    while not list(tmp_path.glob("my runs/partial/*/*/*/*.monitor.csv")) and process.poll() is None:
+        time.sleep(0.05)
+    (server,) = (child for child in psutil.Process(process.pid).children() if child.children())
+    runs = server.children()
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 130 and runs and not any(run.is_running() for run in runs)
+
+
+MARKED = """\
+envs:
+  DeepSea-10-v0: {n_timesteps: 200, random: -1, mark: 3}
+  field/CliffWalking-v0: {n_timesteps: 400, hyperparams: {n_steps: 7}}
+methods: {Ours: {algo: dea2c}, Stock: {algo: a2c}}
+conf: false
+n_evaluations: 1
+n_eval_episodes: 1
+n_final_episodes: 2
+"""
+
+
+def test_a_sweep_can_be_cut_down_and_its_report_covers_every_cut(tmp_path, capsys):
+    assert sweep(tmp_path, MARKED, "--envs", "deepsea-10", "--methods", "ours", "--seeds", "7", "--budget", "0.4") == 0
+    assert sweep(tmp_path, MARKED, "--envs", "CliffWalking", "--methods", "Stock", "--budget", "0.4") == 0
+    table = results(tmp_path).set_index("method")
+    assert table[["seed", "timesteps"]].T.to_dict("list") == {"Stock": [0, 161], "Ours": [7, 80]}
+    assert table.score["Ours"] == pytest.approx((table.final_return["Ours"] + 1) / 4) and pd.isna(table.score["Stock"])
+    assert {"scores.png", "profiles.png"} <= {path.name for path in tmp_path.glob("my runs/report/*")}
+    assert sweep(tmp_path, MARKED, "--methods", "Our") == 1 and "Did you mean 'Ours'" in capsys.readouterr().err
+
+
+def test_a_file_extends_another_and_recorded_runs_are_not_done_again(tmp_path, capsys):
+    assert sweep(tmp_path, MARKED, "--envs", "DeepSea-10", "--methods", "Stock") == 0
+    recorded = results(tmp_path)
+    (tmp_path / "mine.yml").write_text(
+        "extends: my sweep.yml\nrecorded: my runs/report/summary.json\nenvs: [DeepSea-10-v0]\n"
+        "methods: {Mine: {algo: a2c, hyperparams: {ent_coef: 0.1}}}"
+    )
+    assert main(["sweep", "mine.yml", "--out", "mine", "--methods", "Mine", "--device", "cpu"]) == 0
+    assert main(["report", "mine"]) == 0 and len(list(tmp_path.glob("mine/runs/*"))) == 1
+    table = pd.read_csv("mine/report/results.csv")
+    assert table.method.tolist() == ["Stock", "Mine"] and table.score[0] == recorded.score[0]
+    assert main(["sweep", "mine.yml", "--out", "mine", "--dry-run"]) == 0
+    assert "3 runs: 2 done, 1 to do" in capsys.readouterr().out
 
 
 def test_two_sweeps_cannot_share_a_folder(tmp_path, capsys):

@@ -5,7 +5,7 @@ import pytest
 
 from sb3_derl import DualValuePPO
 from sb3_derl.cli import main
-from sb3_derl.experiments.sweep_file import read_sweep
+from sb3_derl.experiments.sweep_file import SweepFile
 from sb3_derl.zoo.configs import SHIPPED, read_yaml
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -59,7 +59,7 @@ def test_the_atari_preset_runs_a_few_updates_on_a_real_game():
 
 @pytest.mark.parametrize("name", sorted(path.name for path in (SHIPPED / "sweeps").iterdir()))
 def test_every_sweep_reads(name):
-    runs = read_sweep(SHIPPED / "sweeps" / name)
+    runs = SweepFile(SHIPPED / "sweeps" / name).runs()
     assert len(runs) == {"paper-table1.yml": 18 * 11 * 5, "paper-scale.yml": 16 * 2 * 9 * 3}.get(name, len(runs)) > 0
     assert len({repr(run.settings) for run in runs}) == len(runs)
 
