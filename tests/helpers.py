@@ -11,7 +11,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_derl.common.transitions import each
+from sb3_derl.common.arrays import each
 from sb3_derl.rewards import IntrinsicReward, Transitions
 
 ROOT = Path(__file__).parent.parent

@@ -1,18 +1,21 @@
-"""The public API, pinned in api.txt. Lines may be added to that file; a released one may never change or go.
+"""The public API, pinned in api.txt, which `python -m tests.test_api > tests/api.txt` writes.
 
-`python -m tests.test_api > tests/api.txt` writes it.
+api-1.0.txt is what that release had. A learning default may change, but no name, position or other default may.
 """
 
 import argparse
 import inspect
+import re
 from pathlib import Path
 
 import gymnasium as gym
+import pytest
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 import sb3_derl
 import sb3_derl_envs
 from sb3_derl import rewards
+from sb3_derl.algorithms.explorers import EXPLORERS
 from sb3_derl.cli.parser import make_parser
 from sb3_derl.rewards.registry import _REWARDS
 from sb3_derl.zoo.configs import SHIPPED
@@ -50,15 +53,15 @@ def members(cls):
             yield f".{name}" + ("" if isinstance(member, property) else signature(member))
 
 
-def learner_defaults(cls):
-    """Those of SB3's arguments that have other defaults here, and the attributes that a model adds to SB3's."""
-    model = cls("MlpPolicy", "Hallway-v0")
-    stock = model._main_class.stock("MlpPolicy", "Hallway-v0")
-    yield from (f"({name}={value!r})" for name, value in cls._main_defaults.items())
-    yield from (f".{name}" for name in vars(model).keys() - {*vars(stock), *model._own_names} if name[0] != "_")
-    for kind in ("a2c", "ppo") if hasattr(model, "explorer") else ():
-        explorer = cls("MlpPolicy", "Hallway-v0", explorer_class=kind).explorer_kwargs
-        yield from (f"({kind} explorer: {name}={value!r})" for name, value in explorer.items())
+def model_facts(cls):
+    """The attributes that a model adds to SB3's, and the defaults that its signature does not show."""
+    env = "Pendulum-v1" if cls.__name__ == "DeSAC" else "Hallway-v0"
+    model = cls("MlpPolicy", env)
+    yield f"(policy_kwargs={model.policy_kwargs!r})"
+    for kind in ("a2c", "ppo", "sac" if env == "Pendulum-v1" else "dqn") if hasattr(model, "explorer") else ():
+        if kind in EXPLORERS:
+            explorer = cls("MlpPolicy", env, explorer_class=kind).explorer_kwargs
+            yield from (f"({kind} explorer: {name}={value!r})" for name, value in explorer.items())
 
 
 def api():
@@ -67,7 +70,7 @@ def api():
             value = getattr(module, name)
             parts = [*constructor(value), *members(value)] if isinstance(value, type) else [signature(value)]
             if isinstance(value, type) and issubclass(value, BaseAlgorithm):
-                parts += learner_defaults(value)
+                parts += model_facts(value)
             yield from (f"{module.__name__}.{name}{part}" for part in parts)
     yield from (f"reward {name}: {cls.__name__}" for name, cls in _REWARDS.items() if is_ours(cls))
     for name, spec in gym.registry.items():
@@ -87,6 +90,27 @@ def subcommands():
 
 def test_the_api_is_the_pinned_one():
     assert sorted(api()) == Path(__file__).with_name("api.txt").read_text().splitlines()
+
+
+def test_all_of_version_1_0_is_still_there():
+    def without_learning_defaults(line):
+        learns = re.match(r"sb3_derl\.(De|Dual|IntrinsicRewardCallback|VecIntrinsicReward)\w*\(", line)
+        return re.sub("=.*", "", line) if learns else line
+
+    now = set(map(without_learning_defaults, api()))
+    now |= {re.sub(r"argument \d+: ", "", line) for line in now}  # an argument with a position also has a name
+    released = Path(__file__).with_name("api-1.0.txt").read_text().splitlines()
+    assert [line for line in map(without_learning_defaults, released) if line not in now] == []
+
+
+@pytest.mark.parametrize("module", [sb3_derl, rewards, sb3_derl_envs], ids=lambda module: module.__name__)
+def test_every_constructor_lists_types_and_documents_its_arguments(module):
+    for cls in (getattr(module, name) for name in module.__all__):
+        if isinstance(cls, type):
+            parameters = inspect.signature(cls).parameters.values()
+            assert re.findall(r":param (\w+):", cls.__doc__) == [p.name for p in parameters], cls
+            assert all(p.annotation is not p.empty for p in parameters), cls
+            assert cls is sb3_derl_envs.Distract or not any("*" in str(p) for p in parameters), cls
 
 
 def test_every_flag_has_help():

@@ -1,6 +1,7 @@
 """The project's own rules: import directions, the docs' examples, and the scripts under examples/."""
 
 import ast
+import graphlib
 import os
 import re
 import shlex
@@ -12,14 +13,13 @@ import pandas as pd
 import pytest
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-import sb3_derl
-from sb3_derl import rewards
 from sb3_derl.cli import main
-from sb3_derl.common.checks import parameters
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
-LAYERS = {"common": 0, "rewards": 1, "plugins": 2, "algorithms": 2, "zoo": 3, "experiments": 4, "cli": 5}
+ORDER = "common, data, rewards, diagnostics, learning exploration plugins, algorithms, zoo, experiments, cli"
+LAYERS = {name: rank for rank, names in enumerate(ORDER.split(", ")) for name in names.split()}
+SOURCES = sorted((ROOT / "sb3_derl").glob("*/**/*.py"))
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -30,10 +30,27 @@ def imports(path):
             yield from [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
 
 
+def test_no_imports_run_in_a_circle():
+    names = {".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path for path in SOURCES}
+    graph = {name: {used for used in imports(path) if used in names} for name, path in names.items()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(SOURCES)
+
+
+def test_no_code_reaches_into_another_objects_private_names():
+    """SB3 offers a callback no other way to these few."""
+    of_stock_models = {"_last_obs", "_total_timesteps", "_preprocess_schedules"}
+    for path in SOURCES:
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr):
+                is_excused = path.parent.name in ("plugins", "diagnostics", "zoo") and node.attr in of_stock_models
+                assert ast.unparse(node.value) in ("self", "cls", "super()", "os") or is_excused, f"{path}:{node.lineno}"
+
+
 def test_imports_run_one_way():
-    for path in (ROOT / "sb3_derl").glob("*/*.py"):
+    for path in SOURCES:
+        own = path.relative_to(ROOT).parts[1]
         for used in {name.split(".")[1] for name in imports(path) if name.startswith("sb3_derl.")}:
-            assert used == path.parent.name or LAYERS[used] < LAYERS[path.parent.name], f"{path} imports {used}"
+            assert used == own or LAYERS[used] < LAYERS[own], f"{path} imports {used}"
     for path in (ROOT / "envs").rglob("*.py"):
         assert not {name.split(".")[0] for name in imports(path)} & {"sb3_derl", "torch", "stable_baselines3"}
 
@@ -69,14 +86,6 @@ def test_the_yaml_in_the_docs_runs(page):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_every_argument_is_documented():
-    manual = "".join(page.read_text() for page in PAGES)
-    classes = [getattr(module, name) for module in (sb3_derl, rewards) for name in module.__all__]
-    names = {name for cls in classes if isinstance(cls, type) for name in parameters(cls)[0]}
-    names -= parameters(BaseAlgorithm)[0].keys()
-    assert {name for name in names if not re.search(rf"`{name}\b", manual)} == set()
 
 
 def example(*command):

@@ -19,6 +19,7 @@ class DeepSea(GridEnv):
         so that parallel and evaluation environments are the same task.
     :param deterministic: if false, a move to the right fails one time in N, and the rewards in the two
         bottom corners carry unit Gaussian noise.
+    :param render_mode: ``"rgb_array"`` or ``None``.
     """
 
     def __init__(

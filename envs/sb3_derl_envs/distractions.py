@@ -33,7 +33,10 @@ def _random_square(image: np.ndarray, size: int, rng: np.random.Generator) -> tu
 
 @dataclass(frozen=True)
 class PixelNoise:
-    """Gaussian noise on every pixel."""
+    """Gaussian noise on every pixel.
+
+    :param std: its standard deviation.
+    """
 
     std: float = 0.3
 
@@ -43,7 +46,13 @@ class PixelNoise:
 
 @dataclass(frozen=True)
 class RandomBoxes:
-    """From ``min_boxes`` to ``max_boxes`` squares of Gaussian noise, ``size`` pixels wide."""
+    """Squares of Gaussian noise.
+
+    :param size: the width of each, in pixels.
+    :param min_boxes: the fewest in an image.
+    :param max_boxes: the most.
+    :param std: the noise's standard deviation.
+    """
 
     size: int = 7
     min_boxes: int = 2
@@ -60,7 +69,11 @@ class RandomBoxes:
 
 @dataclass(frozen=True, eq=False)
 class ObjectPatch:
-    """One of ``images``, shrunk to ``size`` pixels and pasted anywhere. Without ``images``, the image itself."""
+    """Another image, shrunk and pasted anywhere.
+
+    :param images: those to choose from. Without them, the image itself.
+    :param size: the patch's width, in pixels.
+    """
 
     images: np.ndarray | None = None
     size: int = 12
@@ -83,6 +96,7 @@ DISTRACTIONS: dict[str, Callable[..., Distraction]] = {
 class Distract(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
     """Add a distraction to some frames of an image environment, leaving the task's own randomness alone.
 
+    :param env: an environment whose observations are uint8 images.
     :param distraction: ``"random_boxes"``, ``"object_patch"`` or ``"pixel_noise"``.
     :param probability: the share of frames that get it.
     :param kwargs: the settings of :class:`RandomBoxes`, :class:`ObjectPatch` or :class:`PixelNoise`.

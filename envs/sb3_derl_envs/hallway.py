@@ -21,6 +21,7 @@ class Hallway(GridEnv):
 
     :param left: steps from the start to the goal.
     :param right: empty cells beyond the goal.
+    :param render_mode: ``"rgb_array"`` or ``None``.
     """
 
     def __init__(self, left: int = 10, right: int = 10, render_mode: str | None = None) -> None:

@@ -14,6 +14,7 @@ _MENTIONS = 3
 class MiniGridOneHot(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
     """Flatten the agent's view into zeros and ones: each cell's object, colour and state.
 
+    :param env: a MiniGrid or BabyAI environment.
     :param mission: also encode the first three colours and the first three objects that the mission names.
         Tasks such as Fetch and GoToDoor cannot be solved without them.
     """

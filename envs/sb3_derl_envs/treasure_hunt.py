@@ -55,6 +55,7 @@ class TreasureHunt(GridEnv):
     :param distraction: when 5 to 50 cells fill with noise. ``"movement"``: once the agent has not moved for
         8 steps. ``"location"``: while it is in the 3 x 3 cells of a corner. ``None``: never.
     :param resolution: the side of the grey image, in pixels.
+    :param render_mode: ``"rgb_array"`` or ``None``.
     """
 
     def __init__(self, distraction: str | None = None, resolution: int = 84, render_mode: str | None = None) -> None:

@@ -1,83 +1,119 @@
-"""The collection loop that all four algorithms share."""
+"""The collection loop that every algorithm shares."""
 
 import inspect
+import warnings
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_derl.algorithms import saving
-from sb3_derl.algorithms.learner import Learner
-from sb3_derl.algorithms.settings import MODEL_ARGUMENTS, by_name, learner_settings
-from sb3_derl.common.checks import check_switches, choice
-from sb3_derl.common.recorder import Recorder, raw_observation_space
+from sb3_derl.algorithms.saving import SavedAlgorithm
+from sb3_derl.common.arrays import Observations, leaves
+from sb3_derl.common.checks import choice, integer, mapping, merged, optional
+from sb3_derl.common.randomness import Randomness
+from sb3_derl.common.settings import Setting, anything, checked_settings, complete_docstring
 from sb3_derl.common.spaces import check_spaces, parts
-from sb3_derl.common.storage import File
-from sb3_derl.common.transitions import Observations, Transitions, leaves
+from sb3_derl.data.recorder import Recorder, raw_observation_space
+from sb3_derl.data.transitions import Transitions
+from sb3_derl.learning.learner import Learner
+from sb3_derl.learning.settings import stock_defaults
 from sb3_derl.rewards import IntrinsicReward
-from sb3_derl.rewards.runner import RewardRunner, coefs
+from sb3_derl.rewards.registry import checked_reward
+from sb3_derl.rewards.runner import RewardRunner, coefs, weight
 
-Self = TypeVar("Self", bound="CollectingAlgorithm")
+#: Stock arguments with no meaning here, and why.
+MEANINGLESS = {
+    **dict.fromkeys(
+        ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps"), "the explorer does the exploring"
+    ),
+    **dict.fromkeys(("rollout_buffer_class", "rollout_buffer_kwargs"), "rollouts do not go through SB3's buffer"),
+    **dict.fromkeys(
+        ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage"),
+        "replay is set by n_steps and prioritized_replay",
+    ),
+}
 
-_MAIN_ATTRIBUTES = ("lr_schedule", "_n_updates", "replay_buffer", "q_net", "q_net_target")
+
+def without_meaningless(stock: type, settings: dict[str, Any]) -> dict[str, Any]:
+    """``settings`` with SB3's defaults for those that have no meaning here, after one warning."""
+    defaults = {name: value for name, value in stock_defaults(stock).items() if name in MEANINGLESS}
+    given = [name for name, value in defaults.items() if (settings.get(name, value) or None) != (value or None)]
+    if given:
+        reasons = "; ".join(f"{name} ({MEANINGLESS[name]})" for name in given)
+        warnings.warn(f"Ignoring what has no meaning here: {reasons}", stacklevel=5)
+    return {**settings, **defaults}
 
 
-class CollectingAlgorithm(BaseAlgorithm):
+def has_own_policy(policy: Any) -> bool:
+    """A class of the user's own may fix the arguments that our defaults would set."""
+    return not isinstance(policy, str) and not policy.__module__.startswith("stable_baselines3.")
+
+
+class CollectingAlgorithm(SavedAlgorithm):
     """Steps the environments, computes the bonus, and feeds one or two learners.
 
-    The main learner's stock settings, such as ``gamma``, read and write as attributes of the model.
+    :param policy: ``"MlpPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"``, or a class that is not recurrent.
+    :param env: an environment, a VecEnv, or a registered id.
+    :param stats_window_size: the episodes that ``rollout/*`` averages over.
+    :param tensorboard_log: the folder for TensorBoard's logs.
+    :param verbose: 1 prints the logs.
+    :param seed: seeds the model and its environments.
+    :param device: ``"cpu"``, ``"cuda"`` or ``"auto"``.
+    :param _init_setup_model: whether to build the networks now.
+    :param intrinsic_reward: a registered name, an ``IntrinsicReward`` subclass, ``"auto"``, or ``None``.
+    :param intrinsic_reward_kwargs: the reward's settings.
     """
 
     #: The learner that the stock arguments configure and that ``predict`` uses.
-    _main_class: ClassVar[type[Learner]]
-    #: Where our defaults for it differ from SB3's.
-    _main_defaults: ClassVar[dict[str, Any]]
+    main_class: ClassVar[type[Learner]]
+    _policy_defaults: ClassVar[dict[str, Any]] = {}
 
-    intrinsic_reward: Any
-    intrinsic_reward_kwargs: dict[str, Any] | None
-    intrinsic_coef: Any
-    extrinsic_coef: Any
+    intrinsic_reward = Setting(optional(lambda _, reward: checked_reward(reward)), fixed=True)
+    intrinsic_reward_kwargs = Setting(mapping, fixed=True)
+    intrinsic_coef = Setting(weight)
+    extrinsic_coef = Setting(weight)
+    stats_window_size = Setting(integer, fixed=True)
+    tensorboard_log: Any = Setting(anything)
+    verbose: Any = Setting(anything)
+    seed: Any = Setting(anything, fixed=True)
+    device: Any = Setting(lambda _, device: get_device(device), fixed=True)
     _last_obs: Observations
-    _own_names: tuple[str, ...] = ()
 
-    def __init__(self, policy: Any, env: GymEnv | str | None, *args: Any, **kwargs: Any) -> None:
-        stock = self._main_class.stock
-        given = by_name(stock, args, kwargs)
-        set_up = given.pop("_init_setup_model", True)
-        shared = {name: given.pop(name, default) for name, default in MODEL_ARGUMENTS.items()}
-        name = f"{type(self).__name__} argument"
-        main_settings = learner_settings(stock, policy, self._main_defaults, given, name, [*self._own_names, *shared])
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.__module__.startswith("sb3_derl.") and "__init__" in vars(cls):
+            complete_docstring(cls)
+
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        """``arguments`` are the ``locals()`` of a public constructor."""
+        settings = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
+        policy, env, set_up = (settings.pop(name) for name in ("policy", "env", "_init_setup_model"))
+        settings = checked_settings(type(self), without_meaningless(self.main_class.stock, settings))
         if env is not None:
-            env = maybe_make_env(env, shared["verbose"])
+            env = maybe_make_env(env, settings["verbose"])
             self._check_spaces(env.observation_space, env.action_space)
         elif set_up:
             raise ValueError(f"{type(self).__name__} needs an environment")
         if isinstance(policy, str):
             policy = choice("policy", policy, self.policy_aliases)
-        super().__init__(
-            policy, env, 0.0, support_multi_env=True, use_sde=main_settings.get("use_sde", False), **shared
-        )
-        for name in (*main_settings, "_n_updates"):
-            vars(self).pop(name, None)
-        self._main_settings = main_settings
-        self._policy_choice = policy
+        shared = {
+            name: settings[name] for name in ("stats_window_size", "verbose", "device", "use_sde") if name in settings
+        }
+        super().__init__(policy, env, 0.0, support_multi_env=True, **shared)
+        vars(self).update(settings)
+        self._policy_choice, self._setting_names = policy, [name for name in settings if name != "device"]
         if self.env is not None:
             self._reward_space = raw_observation_space(self.env)
         if set_up:
             self._setup_model()
-
-    def _adopt(self, **settings: Any) -> None:
-        """Make this library's own settings attributes of the model, to be saved with it."""
-        check_switches(settings, type(self))
-        vars(self).update(settings)
-        self._own_names += tuple(settings)
 
     def _check_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         check_spaces(observation_space, action_space)
@@ -85,30 +121,20 @@ class CollectingAlgorithm(BaseAlgorithm):
             if np.any(getattr(space, "start", 0)):
                 raise ValueError(f"SB3's policies need spaces that start at 0, unlike {space}. Shift it in a wrapper.")
 
-    def __getattr__(self, name: str) -> Any:
-        state = vars(self)
-        if "_main" in state and (name in state["_main_settings"] or name in _MAIN_ATTRIBUTES):
-            return getattr(state["_main"], name)
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        state = vars(self)
-        if name not in state and "_main" in state and (name in state["_main_settings"] or name in _MAIN_ATTRIBUTES):
-            setattr(state["_main"], name, value)
-            if name in state["_main_settings"]:
-                state["_main_settings"][name] = value
-            if name == "learning_rate":
-                state["_main"]._setup_lr_schedule()
-        else:
-            super().__setattr__(name, value)
-
     def _setup_model(self) -> None:
-        coefs(self)  # refuses a bad one now
-        self.set_random_seed(self.seed)
-        self._main: Learner = self._main_class.build(self, self._policy_choice, self._main_settings)
-        self.policy = self._main.policy
+        self._add_defaults()
+        self._build()
+
+    def _add_defaults(self) -> None:
+        if not has_own_policy(self._policy_choice):
+            vars(self)["policy_kwargs"] = merged(self._policy_defaults, self.policy_kwargs)
+
+    def _build(self) -> None:
+        super().set_random_seed(self.seed)
+        self._random = Randomness(self.device)
+        self._main = self.main_class(self, self._policy_choice, self._random)
         self._learners = self._build_learners()
-        self._runner: RewardRunner | None = None
+        self._runner = None
         if self.intrinsic_reward is not None:
             self._runner = RewardRunner(
                 self.intrinsic_reward,
@@ -118,23 +144,42 @@ class CollectingAlgorithm(BaseAlgorithm):
                 self.n_envs,
                 self._main.gamma,
                 self.device,
-                int(self._rng.integers(2**63)),
+                int(self._random.rng.integers(2**63)),
             )
+        self._random.take_over()
         self._recorder: Recorder | None = None
         self._built_in_attributes = set(vars(self))
 
-    def set_random_seed(self, seed: int | None = None) -> None:
-        super().set_random_seed(seed)
-        self._rng = np.random.default_rng(np.random.randint(2**32, dtype=np.int64))
+    @property
+    def policy(self) -> Any:
+        """The main learner's policy, which ``predict`` uses."""
+        return self._main.policy
 
-    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
-        super().set_env(env, force_reset)
-        self._recorder = None
+    @policy.setter
+    def policy(self, policy: Any) -> None:
+        raise ValueError("policy cannot be replaced. Load the other's weights into it with load_state_dict.")
+
+    @property
+    def _n_updates(self) -> int:
+        return self._main.n_updates
+
+    @_n_updates.setter
+    def _n_updates(self, count: int) -> None:
+        if hasattr(self, "_main"):
+            self._main.load_state_dict({**self._main.state_dict(), "_n_updates": count})
 
     @property
     def reward_module(self) -> IntrinsicReward | None:
         """The intrinsic reward, or ``None`` if there is none."""
         return self._runner.module if self._runner else None
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        self._random.reseed()
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        super().set_env(env, force_reset)
+        self._recorder = None
 
     @abstractmethod
     def _build_learners(self) -> dict[str, Learner]:
@@ -158,12 +203,8 @@ class CollectingAlgorithm(BaseAlgorithm):
         if self._runner:
             self._runner.restart()
 
-    def _memories(self) -> dict[str, Any]:
-        """Anything else to save: objects with a ``state_dict`` of plain data, by name."""
-        return {}
-
     def learn(
-        self: Self,
+        self,
         total_timesteps: int,
         callback: MaybeCallback = None,
         log_interval: int | None = -1,
@@ -173,7 +214,7 @@ class CollectingAlgorithm(BaseAlgorithm):
     ) -> Self:
         """Train, as in SB3. ``log_interval`` is by default the stock algorithm's; ``None`` logs nothing."""
         if log_interval == -1:
-            log_interval = inspect.signature(self._main_class.stock.learn).parameters["log_interval"].default
+            log_interval = inspect.signature(self.main_class.stock.learn).parameters["log_interval"].default
         if self.env is None:
             raise ValueError("This model has no environment to learn in. Pass env to load(), or call set_env().")
         if raw_observation_space(self.env) != self._reward_space and self._runner:
@@ -191,6 +232,9 @@ class CollectingAlgorithm(BaseAlgorithm):
         if self._runner:
             self._runner.announce(self.logger, self.verbose)
         callback.on_training_start(locals(), globals())
+        for learner in self._learners.values():
+            learner.inspect()
+        self._tell_time()
 
         iteration, logged_at = 0, self._log_clock(0)
         try:
@@ -207,16 +251,21 @@ class CollectingAlgorithm(BaseAlgorithm):
         callback.on_training_end()
         return self
 
+    def _tell_time(self) -> None:
+        self._update_current_progress_remaining(self.num_timesteps, max(self._total_timesteps, 1))
+        for learner in self._learners.values():
+            learner.follow(self.num_timesteps, self._current_progress_remaining, self.logger)
+
     def _log_clock(self, iteration: int) -> int:
-        """What ``log_interval`` counts."""
-        return iteration
+        """What ``log_interval`` counts: rollouts, or for an off-policy algorithm episodes."""
+        return iteration if isinstance(self._main, OnPolicyAlgorithm) else self._episode_num
 
     def _collect_round(self, env: VecEnv, callback: BaseCallback) -> bool:
         """Collect until the main learner's update is due. The others train on their own cadence meanwhile."""
         callback.on_rollout_start()
         learners = self._learners.values()
         while self._main.steps_wanted():
-            go_on = self._collect(env, callback, min(learner.steps_wanted() for learner in learners))
+            go_on = self._collect(env, callback, max(min(learner.steps_wanted() for learner in learners), 1))
             for learner in learners:
                 if learner is not self._main and not learner.steps_wanted():
                     learner.update()
@@ -230,14 +279,13 @@ class CollectingAlgorithm(BaseAlgorithm):
         recorder = self._recorder
         assert recorder is not None
         for learner in self._learners.values():
-            learner.actor.prepare()
+            learner.network.prepare()
         noisy = [learner for learner in self._learners.values() if learner.use_sde]
         is_box = isinstance(self.action_space, spaces.Box)
         drawn, drawn_log_probs, go_on = [], [], True
         for step in range(n_steps):
             for learner in noisy:
-                if step == 0 or (learner.sde_sample_freq > 0 and step % learner.sde_sample_freq == 0):
-                    learner.policy.reset_noise(self.n_envs)  # type: ignore[operator]
+                learner.renew_noise(step)
             actions, log_probs = self._act(self._last_obs)
             clipped_actions = self._within_bounds(actions) if is_box else actions
             new_obs, rewards, dones, infos = env.step(clipped_actions)
@@ -255,8 +303,10 @@ class CollectingAlgorithm(BaseAlgorithm):
             if not go_on:
                 break
 
-        self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+        self._tell_time()
         seen, raw = recorder.take()
+        if self._runner:
+            self._runner.gamma = self._main.gamma
         bonus = self._runner.bonus(raw) if self._runner else np.zeros_like(raw.rewards)
         self._distribute(
             replace(seen, actions=np.array(drawn)) if is_box else seen, raw, np.array(drawn_log_probs), bonus
@@ -275,30 +325,6 @@ class CollectingAlgorithm(BaseAlgorithm):
             self._runner.record(self.logger, coefs(self, self._current_progress_remaining)[0])
 
     def dump_logs(self, iteration: int = 0) -> None:
+        self._tell_time()
         self._record_details()
         OnPolicyAlgorithm.dump_logs(self, iteration)  # type: ignore[arg-type]
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        owners = [f"{name}." for name in self._learners] if len(self._learners) > 1 else [""]
-        return [owner + part for owner in owners for part in ("policy", "policy.optimizer")], []
-
-    def save(self, path: File, exclude: Any = None, include: Any = None) -> None:
-        """Save every learner, optimizer and counter, and the reward's state. The file is replaced atomically.
-
-        As in SB3, public attributes that you added to the model are saved too, unless named in ``exclude``.
-        """
-        saving.save(self, path, set(exclude or ()) - set(include or ()))
-
-    @classmethod
-    def load(
-        cls: type[Self],
-        path: File,
-        env: GymEnv | None = None,
-        device: Any = "auto",
-        custom_objects: dict[str, Any] | None = None,
-        print_system_info: bool = False,
-        force_reset: bool = True,
-        **kwargs: Any,
-    ) -> Self:
-        """Load a saved model. ``kwargs`` replace saved settings, but cannot change the reward or the networks."""
-        return saving.load(cls, path, env, device, custom_objects, print_system_info, force_reset, kwargs)

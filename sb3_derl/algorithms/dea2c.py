@@ -1,49 +1,77 @@
 """Decoupled A2C."""
 
-from typing import Any, ClassVar
+from typing import Any
 
+import torch as th
 from stable_baselines3 import A2C
+from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
-from sb3_derl.algorithms.actor_critic import A2CLearner
-from sb3_derl.algorithms.decoupled import POLICY_DEFAULTS, DecoupledAlgorithm
-from sb3_derl.algorithms.learner import SOFT, Learner
+from sb3_derl.algorithms.decoupled import DecoupledAlgorithm
+from sb3_derl.algorithms.explorers import POLICY_DEFAULTS
 from sb3_derl.common.checks import choice
 from sb3_derl.common.returns import CORRECTIONS
+from sb3_derl.common.settings import Setting, names_mistakes
+from sb3_derl.learning.actor_critic import A2CLearner
+from sb3_derl.learning.settings import SOFT, A2CSettings
+from sb3_derl.rewards.registry import RewardChoice
 
 
-class DeA2C(DecoupledAlgorithm):
+class DeA2C(A2CSettings, DecoupledAlgorithm):
     """An A2C exploiter learns from the explorer's steps, corrected for being off-policy.
 
-    It takes the arguments of ``A2C`` and of :class:`DecoupledAlgorithm`.
-
-    :param correction: ``"importance"``, ``"truncated"`` or ``"vtrace"``.
+    :param correction: with rho the exploiter's probability of an action over the behaviour's: ``"importance"`` weights
+        both losses by rho, ``"truncated"`` by min(1, rho), and ``"vtrace"`` is Espeholt et al. (2018).
     """
 
     policy_aliases = A2C.policy_aliases
-    _main_class = A2CLearner
-    _main_defaults: ClassVar = {
-        "learning_rate": 1e-3,
-        "n_steps": 40,
-        "gae_lambda": 0.95,
-        "normalize_advantage": SOFT,
-        "ent_coef": 0.01,
-        "use_rms_prop": False,
-        "policy_kwargs": POLICY_DEFAULTS,
-    }
+    main_class = A2CLearner
+    _policy_defaults = POLICY_DEFAULTS
+    correction = Setting(choice, CORRECTIONS)
 
+    @names_mistakes
     def __init__(
         self,
         policy: str | type[BasePolicy],
         env: GymEnv | str | None,
-        *args: Any,
+        learning_rate: float | Schedule = 1e-3,
+        n_steps: int = 40,
+        gamma: float = 0.99,
+        gae_lambda: float = 0.95,
+        ent_coef: float = 0.01,
+        vf_coef: float = 0.5,
+        max_grad_norm: float = 0.5,
+        rms_prop_eps: float | None = None,
+        use_rms_prop: bool | None = None,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        rollout_buffer_class: type[RolloutBuffer] | None = None,
+        rollout_buffer_kwargs: dict[str, Any] | None = None,
+        normalize_advantage: bool | str = SOFT,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
         correction: str = "vtrace",
-        **kwargs: Any,
+        intrinsic_reward: RewardChoice | None = "auto",
+        intrinsic_reward_kwargs: dict[str, Any] | None = None,
+        intrinsic_coef: float | Schedule = 1.0,
+        extrinsic_coef: float | Schedule = 1.0,
+        explorer_class: str | type = "a2c",
+        explorer_kwargs: dict[str, Any] | None = None,
+        divergence: str = "kl",
+        explorer_divergence_coef: float = 0.0,
+        exploiter_divergence_coef: float = 0.0,
+        exploiter_share: float = 0.25,
+        frontier_share: float = 0.5,
+        repeat_prob: float = 0.05,
+        imitation_coef: float = 1.0,
+        imitation_steps: int = 500,
+        scale_inputs: bool = True,
     ) -> None:
-        self._adopt(correction=choice("correction", correction, CORRECTIONS))
-        super().__init__(policy, env, *args, **kwargs)
-
-    def _build_learners(self) -> dict[str, Learner]:
-        self.exploiter.correction = CORRECTIONS[self.correction]
-        return super()._build_learners()
+        super().__init__(locals())

@@ -1,65 +1,89 @@
 """Decoupled DQN."""
 
-from typing import Any, ClassVar
+from typing import Any
 
+import torch as th
 from gymnasium import spaces
 from stable_baselines3 import DQN
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_derl.algorithms.decoupled import DecoupledAlgorithm
-from sb3_derl.algorithms.q_learning import QLearner
+from sb3_derl.common.settings import names_mistakes
 from sb3_derl.common.storage import File, load_pickle, save_pickle
+from sb3_derl.learning.q_learning import QLearner
+from sb3_derl.learning.settings import DQNSettings
+from sb3_derl.rewards.registry import RewardChoice
 
 _REPLAY = "replay buffer"
 
 
-class DeDQN(DecoupledAlgorithm):
-    """A DQN exploiter learns from a replay of the explorer's steps.
-
-    It takes the arguments of ``DQN`` and of :class:`DecoupledAlgorithm`.
-
-    :param double_q: let the online network choose the action that the target network values.
-    :param prioritized_replay: replay steps in proportion to their last error.
-    :param huber_loss: SB3's loss. If false, the squared error.
-    """
-
-    double_q: bool
-    prioritized_replay: bool
-    huber_loss: bool
+class DeDQN(DQNSettings, DecoupledAlgorithm):
+    """A DQN exploiter learns from a replay of the explorer's steps."""
 
     policy_aliases = DQN.policy_aliases
-    _main_class = QLearner
-    _main_defaults: ClassVar = {
-        "learning_rate": 1e-3,
-        "buffer_size": 100_000,
-        "batch_size": 128,
-        "n_steps": 3,
-        "train_freq": 10,
-        "tau": 0.1,
-        "target_update_interval": 200,
-    }
+    main_class = QLearner
 
+    @names_mistakes
     def __init__(
         self,
         policy: str | type[BasePolicy],
         env: GymEnv | str | None,
-        *args: Any,
+        learning_rate: float | Schedule = 1e-3,
+        buffer_size: int = 100_000,
+        learning_starts: int = 100,
+        batch_size: int = 128,
+        tau: float = 0.1,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 10,
+        gradient_steps: int = 1,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int = 3,
+        target_update_interval: int = 200,
+        exploration_fraction: float = 0.1,
+        exploration_initial_eps: float = 1.0,
+        exploration_final_eps: float = 0.05,
+        max_grad_norm: float = 10,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
         double_q: bool = True,
         prioritized_replay: bool = False,
         huber_loss: bool = True,
-        **kwargs: Any,
+        intrinsic_reward: RewardChoice | None = "auto",
+        intrinsic_reward_kwargs: dict[str, Any] | None = None,
+        intrinsic_coef: float | Schedule = 1.0,
+        extrinsic_coef: float | Schedule = 1.0,
+        explorer_class: str | type = "a2c",
+        explorer_kwargs: dict[str, Any] | None = None,
+        divergence: str = "kl",
+        explorer_divergence_coef: float = 0.0,
+        exploiter_divergence_coef: float = 0.0,
+        exploiter_share: float = 0.25,
+        frontier_share: float = 0.5,
+        repeat_prob: float = 0.05,
+        imitation_coef: float = 1.0,
+        imitation_steps: int = 500,
+        scale_inputs: bool = True,
     ) -> None:
-        self._adopt(double_q=double_q, prioritized_replay=prioritized_replay, huber_loss=huber_loss)
-        super().__init__(policy, env, *args, **kwargs)
+        super().__init__(locals())
 
     def _check_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         if not isinstance(action_space, spaces.Discrete):
             raise ValueError(f"DeDQN supports only Discrete actions, not {action_space}. Use DeA2C or DePPO.")
         super()._check_spaces(observation_space, action_space)
 
-    def _log_clock(self, iteration: int) -> int:
-        return self._episode_num
+    q_net = property(lambda self: self.policy.q_net)
+    q_net_target = property(lambda self: self.policy.q_net_target)
+    replay_buffer = property(lambda self: self.exploiter.replay_buffer)
 
     def save_replay_buffer(self, path: File) -> None:
         """Save the replayed steps and their priorities, which ``save`` leaves out."""
@@ -70,8 +94,6 @@ class DeDQN(DecoupledAlgorithm):
 
         :param truncate_last_traj: end the episodes that were in progress. A reset does that in any case.
         """
-        replay = self.exploiter.empty_replay()
-        replay.load(load_pickle(path, _REPLAY))
+        self.exploiter.replay.load(load_pickle(path, _REPLAY))
         if truncate_last_traj:
-            replay.cut()
-        self.exploiter.use_replay(replay)
+            self.exploiter.replay.cut()

@@ -1,21 +1,26 @@
 """PPO with separate values for the task reward and the bonus (Burda et al., 2019)."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
+import torch as th
 from stable_baselines3 import PPO
+from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import nn
 
-from sb3_derl.algorithms.actor_critic import PPOLearner
 from sb3_derl.algorithms.base import CollectingAlgorithm
-from sb3_derl.algorithms.learner import Learner, Rollout
-from sb3_derl.common.checks import mapping, number
+from sb3_derl.common.arrays import Observations
+from sb3_derl.common.checks import number, switch
 from sb3_derl.common.returns import Targets, td_errors, uncorrected
-from sb3_derl.common.transitions import Observations, Transitions
+from sb3_derl.common.settings import Setting, names_mistakes
+from sb3_derl.data.transitions import Transitions
+from sb3_derl.learning.actor_critic import PPOLearner
+from sb3_derl.learning.learner import Learner, Rollout
+from sb3_derl.learning.settings import PPOSettings
 from sb3_derl.rewards.registry import RewardChoice
 from sb3_derl.rewards.runner import coefs
 
@@ -53,16 +58,17 @@ class _DualValueLearner(PPOLearner):
             policy.init_weights(policy.value_net)
         policy.optimizer = policy.optimizer_class(policy.parameters(), **{"lr": 0.0, **policy.optimizer_kwargs})
 
-    def _targets(self, steps: Transitions, values: np.ndarray, next_values: np.ndarray, rho: Any) -> Targets:
-        host = self.host
-        task = super()._targets(replace(steps, rewards=steps.rewards[..., 0]), values, next_values, rho)
+    def _targets(self, rollout: Rollout, values: np.ndarray, next_values: np.ndarray, rho: np.ndarray) -> Targets:
+        host, steps = self._model, rollout.steps
+        task_rollout = replace(rollout, steps=replace(steps, rewards=steps.rewards[..., 0]))
+        task = super()._targets(task_rollout, values, next_values, rho)
         own, following = values[..., 1], next_values[..., 1].copy()
         terminated, ended = steps.terminated, steps.dones
         if not host.episodic_intrinsic:
             # The stream runs on into the next episode's first state.
             terminated = ended = np.zeros_like(ended)
             following[:-1] = own[1:]
-            following[-1] = self.values(host._last_obs)[:, 1]
+            following[-1] = self.values(rollout.latest)[:, 1]
         errors = td_errors(steps.rewards[..., 1], own, following, terminated, host.intrinsic_gamma)
         bonus = uncorrected(errors, own, np.float32(host.intrinsic_gamma * self.gae_lambda) * ~ended)
         intrinsic_coef, extrinsic_coef = coefs(host, self._current_progress_remaining)
@@ -72,13 +78,11 @@ class _DualValueLearner(PPOLearner):
         return Targets(advantages, np.stack([task.returns, bonus.returns], axis=-1))
 
 
-class DualValuePPO(CollectingAlgorithm):
+class DualValuePPO(PPOSettings, CollectingAlgorithm):
     """PPO with one value head and discount for the task reward, and another for the bonus.
 
-    It takes the arguments of ``PPO``. With ``intrinsic_reward="rnd"`` it is the standard RND agent.
+    With ``intrinsic_reward="rnd"`` it is the standard RND agent.
 
-    :param intrinsic_reward: a registered name, an ``IntrinsicReward`` subclass, ``"auto"``, or ``None``.
-    :param intrinsic_reward_kwargs: the reward's settings.
     :param intrinsic_coef: the weight of the bonus's advantage: a number or a schedule.
     :param extrinsic_coef: the weight of the task reward's advantage.
     :param intrinsic_gamma: the bonus's discount.
@@ -86,31 +90,48 @@ class DualValuePPO(CollectingAlgorithm):
     """
 
     policy_aliases = PPO.policy_aliases
-    _main_class = _DualValueLearner
-    _main_defaults: ClassVar = {"n_steps": 128, "batch_size": 256, "n_epochs": 4, "gamma": 0.999, "ent_coef": 0.001}
+    main_class = _DualValueLearner
+    intrinsic_gamma = Setting(number, 0, 1)
+    episodic_intrinsic = Setting(switch)
 
+    @names_mistakes
     def __init__(
         self,
         policy: str | type[BasePolicy],
         env: GymEnv | str | None,
-        *args: Any,
+        learning_rate: float | Schedule = 0.0003,
+        n_steps: int = 128,
+        batch_size: int = 256,
+        n_epochs: int = 4,
+        gamma: float = 0.999,
+        gae_lambda: float = 0.95,
+        clip_range: float | Schedule = 0.2,
+        clip_range_vf: float | Schedule | None = None,
+        normalize_advantage: bool | str = True,
+        ent_coef: float = 0.001,
+        vf_coef: float = 0.5,
+        max_grad_norm: float = 0.5,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        rollout_buffer_class: type[RolloutBuffer] | None = None,
+        rollout_buffer_kwargs: dict[str, Any] | None = None,
+        target_kl: float | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
         intrinsic_reward: RewardChoice | None = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
         intrinsic_coef: float | Schedule = 1.0,
         extrinsic_coef: float | Schedule = 2.0,
         intrinsic_gamma: float = 0.99,
         episodic_intrinsic: bool = False,
-        **kwargs: Any,
     ) -> None:
-        self._adopt(
-            intrinsic_reward=intrinsic_reward,
-            intrinsic_reward_kwargs=mapping("intrinsic_reward_kwargs", intrinsic_reward_kwargs),
-            intrinsic_coef=intrinsic_coef,
-            extrinsic_coef=extrinsic_coef,
-            intrinsic_gamma=number("intrinsic_gamma", intrinsic_gamma, 0, 1),
-            episodic_intrinsic=episodic_intrinsic,
-        )
-        super().__init__(policy, env, *args, **kwargs)
+        super().__init__(locals())
 
     def _build_learners(self) -> dict[str, Learner]:
         self._scale = _ReturnScaler(self.n_envs)
@@ -120,8 +141,8 @@ class DualValuePPO(CollectingAlgorithm):
         return {"bonus_scale": self._scale}
 
     def _act(self, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
-        return self._main.actor(observations, self._rng)
+        return self._main.network.act(observations, self._random)
 
     def _distribute(self, seen: Transitions, raw: Transitions, log_probs: np.ndarray, bonus: np.ndarray) -> None:
         rewards = np.stack([seen.rewards, self._scale(bonus, self.intrinsic_gamma)], axis=-1)
-        self._main.observe(Rollout(replace(seen, rewards=rewards), log_probs))
+        self._main.observe(Rollout(replace(seen, rewards=rewards), log_probs, latest=self._last_obs))

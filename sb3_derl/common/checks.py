@@ -4,10 +4,11 @@ import difflib
 import inspect
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -67,10 +68,10 @@ def parameters(cls: type) -> tuple[dict[str, Any], bool]:
 
 
 def check_switches(given: Mapping[str, Any], cls: type) -> None:
-    """Refuse text for an argument of ``cls`` that is true or false. Python would take ``"flase"`` as true."""
+    """Refuse text for an argument of ``cls`` that is true or false."""
     for name, default in parameters(cls)[0].items():
-        if isinstance(default, bool) and isinstance(given.get(name), str):
-            raise ValueError(f"{name} must be true or false, not {given[name]!r}")
+        if isinstance(default, bool):
+            switch(name, given.get(name))
 
 
 def check_arguments(kind: str, given: Mapping[str, Any], cls: Any) -> None:
@@ -110,6 +111,18 @@ def integer(name: str, value: Any, low: float = 1, high: float = math.inf) -> in
     if not number(name, value, low, high).is_integer():
         raise ValueError(f"{name} must be a whole number, not {value!r}")
     return int(value)
+
+
+def switch(name: str, value: Any) -> bool:
+    """True or false. Python would take the text ``"flase"`` as true."""
+    if isinstance(value, str):
+        raise ValueError(f"{name} must be true or false, not {value!r}")
+    return bool(value)
+
+
+def optional(check: Callable[..., T]) -> Callable[..., T | None]:
+    """The same check, which lets ``None`` through."""
+    return lambda name, value, *arguments: None if value is None else check(name, value, *arguments)
 
 
 def scheduled(name: str, value: Any, progress_remaining: float) -> float:

@@ -7,9 +7,12 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor
+from torch import nn
+from torch.nn import functional as F
 
+from sb3_derl.common.arrays import Observations, each, leaves
 from sb3_derl.common.spaces import is_bounded, parts
-from sb3_derl.common.transitions import Observations, each
 
 _CLIP = 5.0
 
@@ -21,8 +24,7 @@ class _Categories:
         self.sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
         self.space, self.device = space, device
         self._width = int(self.sizes.sum())
-        self.starts = self.sizes.cumsum() - self.sizes
-        self._shift = self.starts - np.ravel(space.start).astype(np.int64)
+        self._shift = self.sizes.cumsum() - self.sizes - np.ravel(space.start).astype(np.int64)
 
     def __call__(self, array: np.ndarray) -> th.Tensor:
         return th.from_numpy(self.one_hot(array)).to(self.device)
@@ -95,7 +97,7 @@ class ObservationEncoder:
             batch = part.floats(observations[key] if isinstance(observations, dict) else observations)
             mean = batch.mean(dim=0)
             variance = batch.sub_(mean).square_().mean(dim=0)
-            part.stats.update_from_moments(mean.double().cpu().numpy(), variance.double().cpu().numpy(), len(batch))
+            part.stats.update_from_moments(mean.cpu().double().numpy(), variance.cpu().double().numpy(), len(batch))
             part.refresh()
 
     def state_dict(self) -> dict[str, Any]:
@@ -126,17 +128,45 @@ class ActionEncoder:
             flat = (2.0 * flat - low - high) / np.where(high > low, high - low, 1)
         return flat.astype(np.float32)
 
-    def loss(self, predictions: np.ndarray, encoded: np.ndarray) -> tuple[float, np.ndarray]:
-        """How badly ``predictions`` name the ``encoded`` actions, summed over the rows, and the derivative of that.
-
-        The loss is the cross-entropy of logits, or for a Box the squared error.
-        """
+    def loss(self, predictions: th.Tensor, encoded: th.Tensor) -> th.Tensor:
+        """How badly ``predictions`` name the ``encoded`` actions: their cross-entropy, or for a Box squared error."""
         if self._categories:
-            totals = np.logaddexp.reduceat(predictions, self._categories.starts, axis=1)
-            log_probs = predictions - totals.repeat(self._categories.sizes, axis=1)
-            return -float(np.vdot(log_probs, encoded)), np.exp(log_probs) - encoded
-        if isinstance(self._space, spaces.MultiBinary):
-            softplus = np.logaddexp(0, predictions)
-            return float((softplus - predictions * encoded).sum()), np.exp(predictions - softplus) - encoded
-        errors = predictions - encoded
-        return float(np.vdot(errors, errors)), 2 * errors
+            parts = predictions.split(self._categories.sizes.tolist(), dim=1)
+            total = -(th.cat([part.log_softmax(dim=1) for part in parts], dim=1) * encoded).sum()
+        elif isinstance(self._space, spaces.MultiBinary):
+            total = F.binary_cross_entropy_with_logits(predictions, encoded, reduction="sum")
+        else:
+            total = F.mse_loss(predictions, encoded, reduction="sum")
+        return total / len(encoded)
+
+
+class FlatInputs:
+    """Observations as the rows of floats that SB3's flattening extractors make of them."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        def encoder(part: spaces.Space) -> _Categories | None:
+            is_categorical = isinstance(part, spaces.Discrete | spaces.MultiDiscrete)
+            return _Categories(part, th.device("cpu")) if is_categorical else None  # type: ignore[arg-type]
+
+        self._parts = each(encoder, parts(space))
+        self._is_index = isinstance(space, spaces.Discrete)
+
+    @staticmethod
+    def fits(policy: Any) -> bool:
+        """Whether that is all that the policy's extractors do."""
+        extractors = [module for module in policy.modules() if isinstance(module, BaseFeaturesExtractor)]
+        plain = (FlattenExtractor, CombinedExtractor, nn.ModuleDict, nn.Flatten)
+        has_images = any(map(is_image_space, leaves(parts(policy.observation_space))))
+        return not has_images and all(type(module) in plain for part in extractors for module in part.modules())
+
+    def __call__(self, observations: Observations) -> np.ndarray:
+        if isinstance(observations, dict):
+            return np.concatenate([self._rows(part, observations[key]) for key, part in self._parts.items()], axis=1)
+        return self._rows(self._parts, observations)
+
+    @staticmethod
+    def _rows(part: _Categories | None, array: np.ndarray) -> np.ndarray:
+        return part.one_hot(array) if part else array.reshape(len(array), -1).astype(np.float32, copy=False)
+
+    def times(self, observations: Observations, matrix: np.ndarray) -> np.ndarray:
+        return matrix[observations.reshape(-1)] if self._is_index else self(observations).dot(matrix)

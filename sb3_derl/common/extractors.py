@@ -10,9 +10,9 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 from torch.nn import functional as F
 
+from sb3_derl.common.arrays import leaves
 from sb3_derl.common.checks import integer
 from sb3_derl.common.spaces import parts
-from sb3_derl.common.transitions import leaves
 
 _NATURE_LAYERS = ((8, 4, 0), (4, 2, 0), (3, 1, 0))  # kernel, stride, padding
 _NATURE_MIN_SIDE = 36
@@ -97,14 +97,13 @@ class Mlp(nn.Module):
 
     def __init__(self, *sizes: int) -> None:
         super().__init__()
+        self._names = [(f"weight{index}", f"bias{index}") for index in range(len(sizes) - 1)]
         for index, (inputs, outputs) in enumerate(pairwise(sizes)):
             layer = nn.Linear(inputs, outputs)
             self.register_parameter(f"weight{index}", nn.Parameter(layer.weight.detach().T.contiguous()))
             self.register_parameter(f"bias{index}", layer.bias)
 
     def forward(self, inputs: th.Tensor) -> th.Tensor:
-        weight, bias, *rest = self._parameters.values()
-        outputs = th.addmm(bias, inputs, weight)  # type: ignore[arg-type]
-        for weight, bias in zip(rest[::2], rest[1::2], strict=True):
-            outputs = th.addmm(bias, outputs.relu_(), weight)  # type: ignore[arg-type]
-        return outputs
+        for index, (weight, bias) in enumerate(self._names):
+            inputs = th.addmm(getattr(self, bias), inputs.relu_() if index else inputs, getattr(self, weight))
+        return inputs

@@ -7,8 +7,8 @@ import xxhash
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_derl.common.arrays import Observations, leaves
 from sb3_derl.common.checks import integer
-from sb3_derl.common.transitions import Observations, leaves
 
 _SUPPORTED = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _STANDS_FOR_INFINITY = 1e8

@@ -27,7 +27,7 @@ def _preference(policy: Any, images: th.Tensor) -> th.Tensor:
     elif hasattr(policy, "quantile_net"):
         outputs = policy.quantile_net(images).mean(dim=1)
     else:
-        outputs = policy._predict(images, deterministic=True)
+        outputs = policy(images, deterministic=True)
     return 0.5 * outputs.square().sum(dim=1) if isinstance(policy.action_space, spaces.Box) else outputs.amax(dim=1)
 
 

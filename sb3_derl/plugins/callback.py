@@ -9,7 +9,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.vec_env import DummyVecEnv, is_vecenv_wrapped
 
-from sb3_derl.common.recorder import Tap
+from sb3_derl.data.recorder import Tap
 from sb3_derl.plugins.shaper import Shaper
 from sb3_derl.plugins.wrapper import VecIntrinsicReward
 from sb3_derl.rewards import IntrinsicReward

@@ -7,8 +7,8 @@ import torch as th
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_derl.common.recorder import Recorder, raw_observation_space
-from sb3_derl.common.transitions import Observations
+from sb3_derl.common.arrays import Observations
+from sb3_derl.data.recorder import Recorder, raw_observation_space
 from sb3_derl.rewards.registry import RewardChoice
 from sb3_derl.rewards.runner import RewardRunner
 

@@ -139,12 +139,13 @@ class VecIntrinsicReward(VecEnvWrapper):
         """Wrap ``venv`` as the saved wrapper did, and carry on. ``kwargs`` replace saved settings."""
         saved = load_pickle(load_path, _KIND)
         wrapper = cls(venv, **{**saved["settings"], **kwargs})
-        wrapper._load_reward(load_path, saved)
+        wrapper.load_reward(load_path)
         wrapper.num_timesteps = saved["num_timesteps"]
         return wrapper
 
-    def _load_reward(self, path: File, saved: dict[str, Any] | None = None) -> None:
-        self._shaper.runner.load((saved or load_pickle(path, _KIND))["reward"], path)
+    def load_reward(self, path: File) -> None:
+        """Take the reward's state from a saved wrapper, and keep this one's settings and step counter."""
+        self._shaper.runner.load(load_pickle(path, _KIND)["reward"], path)
         self._is_new = False
 
 

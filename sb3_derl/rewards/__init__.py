@@ -1,6 +1,6 @@
 """Intrinsic rewards: the interface, the registry and the built-in ones."""
 
-from sb3_derl.common.transitions import Transitions
+from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.base import IntrinsicReward
 from sb3_derl.rewards.combined import Product, Sum
 from sb3_derl.rewards.count import Count

@@ -11,7 +11,7 @@ from stable_baselines3.common.utils import get_device
 
 from sb3_derl.common.checks import integer
 from sb3_derl.common.spaces import check_spaces
-from sb3_derl.common.transitions import Transitions
+from sb3_derl.data.transitions import Transitions
 
 _TRANSITIONS_PER_UPDATE = 256
 _SET_BY_THE_HOST = {"observation_space", "action_space", "n_envs", "device", "seed", "update_every"}
@@ -20,6 +20,8 @@ _SET_BY_THE_HOST = {"observation_space", "action_space", "n_envs", "device", "se
 class IntrinsicReward(ABC):
     """A bonus for each transition. A subclass needs only :meth:`compute`.
 
+    :param observation_space: the environments'. The host supplies the first three arguments.
+    :param action_space: the environments'.
     :param n_envs: the number of parallel environments.
     :param device: where any networks live.
     :param seed: seeds ``self.rng``. Draw from that, so as to leave the agent's random numbers alone.
@@ -47,7 +49,7 @@ class IntrinsicReward(ABC):
         self.seed = seed
         self.rng = np.random.default_rng(seed)
         if update_every is None:
-            update_every = getattr(self, "update_every", max(_TRANSITIONS_PER_UPDATE // self.n_envs, 1))
+            update_every = getattr(self, "update_every", None) or max(_TRANSITIONS_PER_UPDATE // self.n_envs, 1)
         self.update_every = integer("update_every", update_every)
 
     @abstractmethod

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from sb3_derl.common.checks import number
-from sb3_derl.common.transitions import Transitions
-from sb3_derl.rewards.base import IntrinsicReward
-from sb3_derl.rewards.registry import RewardChoice, checked_reward, make_reward, name_of
+from sb3_derl.data.transitions import Transitions
+from sb3_derl.rewards.registry import checked_reward, make_reward, name_of
 from sb3_derl.rewards.scaled import BuiltInReward
 
 
@@ -18,11 +17,14 @@ class _Combination(BuiltInReward):
     :param rewards: each a name, a class, or a dict of ``name``, an optional ``weight``, and its settings.
     """
 
-    def __init__(self, *args: Any, rewards: Sequence[RewardChoice | dict[str, Any]] = (), **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    rewards: Sequence[Any] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        rewards = self.rewards
         if not isinstance(rewards, list | tuple) or not rewards:
             raise ValueError(f"rewards must list the rewards to combine, as in ['rnd', 'count'], not {rewards!r}")
-        self.rewards: list[IntrinsicReward] = []
+        self.rewards = []
         self.weights: list[float] = []
         for entry in rewards:
             settings = dict(entry) if isinstance(entry, dict) else {"name": entry}

@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 
 from sb3_derl.common.spaces import Keys
-from sb3_derl.common.transitions import Transitions
+from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.scaled import BuiltInReward
 from sb3_derl.rewards.tables import MAX_STATES, CountTable
 
@@ -20,19 +20,16 @@ class Count(BuiltInReward):
     :param max_states: the cap on the table.
     """
 
-    def __init__(
-        self,
-        *args: Any,
-        increment: float = 1.0,
-        bins: int | None = None,
-        count_actions: bool = False,
-        max_states: int = MAX_STATES,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        self._table = CountTable(increment, max_states)
-        self._state_keys = Keys(self.observation_space, bins)
-        self._action_keys = Keys(self.action_space, bins) if count_actions else None
+    increment: float = 1.0
+    bins: int | None = None
+    count_actions: bool = False
+    max_states: int = MAX_STATES
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._table = CountTable(self.increment, self.max_states)
+        self._state_keys = Keys(self.observation_space, self.bins)
+        self._action_keys = Keys(self.action_space, self.bins) if self.count_actions else None
 
     def raw_bonus(self, transitions: Transitions) -> np.ndarray:
         keys = self._state_keys(transitions.observations, transitions.rewards.size)

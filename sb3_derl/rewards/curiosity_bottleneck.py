@@ -1,21 +1,19 @@
 """Curiosity-Bottleneck (Kim et al., 2019)."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from torch import nn
 from torch.nn import functional as F
 
+from sb3_derl.common.arrays import as_array, leaves
 from sb3_derl.common.checks import number
-from sb3_derl.common.optim import as_array
 from sb3_derl.common.returns import td_errors
 from sb3_derl.common.spaces import parts
-from sb3_derl.common.transitions import Transitions, leaves
-from sb3_derl.rewards.learned import LearnedReward, Loss, Rows, scalar_loss
+from sb3_derl.data.transitions import Transitions
+from sb3_derl.rewards.learned import LearnedReward, Loss, Rows
 
 _PAPER_CHANNELS = (32, 64, 64)
 
@@ -44,33 +42,21 @@ class CuriosityBottleneck(LearnedReward):
     :param net_arch: by default none after the convolutions of an image, and 64-64 otherwise.
     """
 
-    def __init__(
-        self,
-        observation_space: spaces.Space,
-        *args: Any,
-        beta: float = 1e-3,
-        use_kl: bool = True,
-        gamma: float = 0.99,
-        embedding_dim: int = 64,
-        net_arch: Sequence[int] | None = None,
-        newest_frame: bool = True,
-        **kwargs: Any,
-    ) -> None:
-        if net_arch is None:
-            net_arch = () if all(map(is_image_space, leaves(parts(observation_space)))) else (64, 64)
-        if kwargs.get("features_extractor_class") is None and kwargs.get("features_extractor_kwargs") is None:
-            kwargs["features_extractor_kwargs"] = {"channels": _PAPER_CHANNELS}
-        super().__init__(
-            observation_space,
-            *args,
-            embedding_dim=embedding_dim,
-            net_arch=net_arch,
-            newest_frame=newest_frame,
-            **kwargs,
-        )
-        self.use_kl = use_kl
-        self.beta = number("beta", beta, 0) if use_kl else 0.0
-        self.gamma = number("gamma", gamma, 0, 1)
+    beta: float = 1e-3
+    use_kl: bool = True
+    gamma: float = 0.99
+    embedding_dim: int = 64
+    net_arch: Any = None
+    newest_frame: bool = True
+
+    def __post_init__(self) -> None:
+        if self.net_arch is None:
+            self.net_arch = () if all(map(is_image_space, leaves(parts(self.observation_space)))) else (64, 64)
+        if self.features_extractor_class is None and self.features_extractor_kwargs is None:
+            self.features_extractor_kwargs = {"channels": _PAPER_CHANNELS}
+        super().__post_init__()
+        self.beta = number("beta", self.beta, 0) if self.use_kl else 0.0
+        number("gamma", self.gamma, 0, 1)
 
     def _build(self) -> dict[str, nn.Module]:
         return {"encoder": self._embedding(2 * self.embedding_dim), "head": nn.Linear(self.embedding_dim, 1)}
@@ -93,7 +79,7 @@ class CuriosityBottleneck(LearnedReward):
     def _losses(self, rows: Rows) -> dict[str, Loss]:
         predicted, kl = self._predict(rows.observations, self.rng)
         error = F.mse_loss(predicted, th.as_tensor(rows.returns, dtype=th.float32, device=self.device))
-        return {"prediction_loss": scalar_loss(error), "kl": scalar_loss(kl.mean(), self.beta)}
+        return {"prediction_loss": (error, 1.0), "kl": (kl.mean(), self.beta)}
 
     def update(self, transitions: Transitions, returns: np.ndarray | None = None) -> dict[str, float]:
         if returns is None:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from sb3_derl.common.arrays import as_array
 from sb3_derl.common.checks import positive
-from sb3_derl.common.optim import as_array
-from sb3_derl.common.transitions import Transitions
+from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.icm import InverseDynamicsReward
 from sb3_derl.rewards.learned import Loss, Rows
 
@@ -44,9 +44,11 @@ class E3B(InverseDynamicsReward):
     :param ridge: ``C`` starts each episode as this times the identity.
     """
 
-    def __init__(self, *args: Any, ridge: float = 0.1, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._ellipses = _Ellipses(self.n_envs, self.embedding_dim, positive("ridge", ridge))
+    ridge: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._ellipses = _Ellipses(self.n_envs, self.embedding_dim, positive("ridge", self.ridge))
 
     def _score(self, rows: Rows) -> np.ndarray:
         return as_array(self.networks["embedding"](self._observations(rows.next_observations)))
@@ -57,7 +59,7 @@ class E3B(InverseDynamicsReward):
 
     def _losses(self, rows: Rows) -> dict[str, Loss]:
         before, after = self._embed(rows)
-        return {"inverse_loss": self._inverse_loss(before, after, self._actions(rows.actions), 1.0)}
+        return {"inverse_loss": (self._inverse_loss(before, after, self._encoded_actions(rows)), 1.0)}
 
     def reset(self) -> None:
         self._ellipses.reset()

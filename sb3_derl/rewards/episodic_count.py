@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sb3_derl.common.spaces import Keys
-from sb3_derl.common.transitions import Transitions
+from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.scaled import BuiltInReward
 from sb3_derl.rewards.tables import EpisodeTables
 
@@ -16,9 +16,11 @@ class CountsEpisodes(BuiltInReward):
     :param bins: count float observations on a grid of this many cells per axis.
     """
 
-    def __init__(self, *args: Any, bins: int | None = None, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._keys = Keys(self.observation_space, bins)
+    bins: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._keys = Keys(self.observation_space, self.bins)
         self._episodes = EpisodeTables(self.n_envs)
 
     def _arrivals(self, transitions: Transitions) -> np.ndarray:
@@ -38,9 +40,7 @@ class EpisodicCount(CountsEpisodes):
     :param first_visit_only: if false, ``1 / sqrt(arrivals)`` instead.
     """
 
-    def __init__(self, *args: Any, first_visit_only: bool = True, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.first_visit_only = first_visit_only
+    first_visit_only: bool = True
 
     def raw_bonus(self, transitions: Transitions) -> np.ndarray:
         arrivals = self._arrivals(transitions)

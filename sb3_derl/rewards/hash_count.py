@@ -6,10 +6,11 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
+from sb3_derl.common.arrays import leaves
 from sb3_derl.common.checks import integer
 from sb3_derl.common.encoding import ObservationEncoder
 from sb3_derl.common.spaces import Keys
-from sb3_derl.common.transitions import Transitions, leaves
+from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.scaled import BuiltInReward
 from sb3_derl.rewards.tables import MAX_STATES, CountTable
 
@@ -25,25 +26,22 @@ class HashCount(BuiltInReward):
     :param max_states: the cap on the table.
     """
 
-    def __init__(
-        self,
-        *args: Any,
-        n_bits: int = 16,
-        increment: float = 1.0,
-        normalize_observations: bool = True,
-        newest_frame: bool = False,
-        max_states: int = MAX_STATES,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        n_bits = integer("n_bits", n_bits, 1, 4096)
-        self._encoder = ObservationEncoder(self.observation_space, self.device, normalize_observations, newest_frame)
-        self._table = CountTable(increment, max_states)
+    n_bits: int = 16
+    increment: float = 1.0
+    normalize_observations: bool = True
+    newest_frame: bool = False
+    max_states: int = MAX_STATES
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        n_bits, normalize = integer("n_bits", self.n_bits, 1, 4096), self.normalize_observations
+        self._encoder = ObservationEncoder(self.observation_space, self.device, normalize, self.newest_frame)
+        self._table = CountTable(self.increment, self.max_states)
         self._code_keys = Keys(spaces.MultiBinary(n_bits))
         matrix = self.rng.standard_normal((spaces.flatdim(self._encoder.space), n_bits), dtype=np.float32)
         self._hash = th.nn.Module()
         self._hash.register_buffer("matrix", th.from_numpy(matrix))
-        self._hash.register_buffer("settled", th.tensor(not normalize_observations))
+        self._hash.register_buffer("settled", th.tensor(not normalize))
         self._hash.to(self.device)
 
     def _keys(self, transitions: Transitions) -> list[bytes]:

@@ -1,15 +1,12 @@
 """The intrinsic curiosity module (Pathak et al., 2017)."""
 
-from typing import Any
-
 import numpy as np
 import torch as th
 from torch import nn
 
+from sb3_derl.common.arrays import as_array, join
 from sb3_derl.common.checks import number
 from sb3_derl.common.extractors import Mlp
-from sb3_derl.common.optim import as_array, sloped
-from sb3_derl.common.transitions import join
 from sb3_derl.rewards.learned import LearnedReward, Loss, Rows
 
 _HEAD = 64
@@ -27,10 +24,11 @@ class InverseDynamicsReward(LearnedReward):
         both = self._observations(join([rows.observations, rows.next_observations]))
         return self.networks["embedding"](both).chunk(2)
 
-    def _inverse_loss(self, before: th.Tensor, after: th.Tensor, actions: np.ndarray, weight: float) -> Loss:
-        predictions = self.networks["inverse"](th.cat([before, after], dim=1))
-        loss, slopes = self._actions.loss(as_array(predictions), actions)
-        return loss / len(actions), sloped(predictions, slopes * (weight / len(actions)))
+    def _encoded_actions(self, rows: Rows) -> th.Tensor:
+        return th.from_numpy(self._actions(rows.actions)).to(self.device)
+
+    def _inverse_loss(self, before: th.Tensor, after: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        return self._actions.loss(self.networks["inverse"](th.cat([before, after], dim=1)), actions)
 
 
 class ICM(InverseDynamicsReward):
@@ -40,29 +38,31 @@ class ICM(InverseDynamicsReward):
     :param inverse_coef: the weight of the error in naming the action.
     """
 
-    def __init__(self, *args: Any, forward_coef: float = 0.2, inverse_coef: float = 0.8, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.forward_coef = number("forward_coef", forward_coef, 0)
-        self.inverse_coef = number("inverse_coef", inverse_coef, 0)
+    forward_coef: float = 0.2
+    inverse_coef: float = 0.8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        number("forward_coef", self.forward_coef, 0)
+        number("inverse_coef", self.inverse_coef, 0)
 
     def _build(self) -> dict[str, nn.Module]:
         return {**super()._build(), "dynamics": Mlp(self.embedding_dim + self._actions.size, _HEAD, self.embedding_dim)}
 
-    def _forward(self, rows: Rows) -> tuple[th.Tensor, th.Tensor, np.ndarray, th.Tensor, np.ndarray]:
-        """The two embeddings, the encoded actions, the predicted second embedding, and its errors."""
+    def _forward(self, rows: Rows) -> tuple[th.Tensor, ...]:
+        """The two embeddings, the encoded actions, and half the squared error of the predicted second embedding."""
         if rows.outputs is None:
-            (before, after), actions = self._embed(rows), self._actions(rows.actions)
-            predicted = self.networks["dynamics"](th.cat([before, th.from_numpy(actions).to(self.device)], dim=1))
-            rows.outputs = before, after, actions, predicted, as_array(predicted) - as_array(after)
+            (before, after), actions = self._embed(rows), self._encoded_actions(rows)
+            predicted = self.networks["dynamics"](th.cat([before, actions], dim=1))
+            rows.outputs = before, after, actions, 0.5 * (predicted - after.detach()).square().sum(dim=1)
         return rows.outputs
 
     def _score(self, rows: Rows) -> np.ndarray:
-        return 0.5 * np.square(self._forward(rows)[4]).sum(axis=1)
+        return as_array(self._forward(rows)[3])
 
     def _losses(self, rows: Rows) -> dict[str, Loss]:
-        before, after, actions, predicted, errors = self._forward(rows)
-        forward = 0.5 * float(np.vdot(errors, errors)) / len(errors)
+        before, after, actions, errors = self._forward(rows)
         return {
-            "forward_loss": (forward, sloped(predicted, errors * (self.forward_coef / len(errors)))),
-            "inverse_loss": self._inverse_loss(before, after, actions, self.inverse_coef),
+            "forward_loss": (errors.mean(), self.forward_coef),
+            "inverse_loss": (self._inverse_loss(before, after, actions), self.inverse_coef),
         }

@@ -11,19 +11,16 @@ import torch as th
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
+from sb3_derl.common.arrays import Observations, flatten, take
 from sb3_derl.common.checks import check_arguments, integer, mapping, number, positive
 from sb3_derl.common.encoding import ActionEncoder, ObservationEncoder
 from sb3_derl.common.extractors import AnyExtractor, Mlp
-from sb3_derl.common.optim import GradientStep, Term, weighted
-from sb3_derl.common.transitions import Observations, Transitions, flatten, take
+from sb3_derl.common.fast.adam import GradientStep
+from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.scaled import BuiltInReward
 
-#: A part of the loss: its value before weighting, for the log, and what to descend.
-Loss = tuple[float, Term]
-
-
-def scalar_loss(loss: th.Tensor, weight: float = 1.0) -> Loss:
-    return loss.item(), weighted(loss, weight)
+#: A part of the loss, and its weight.
+Loss = tuple[th.Tensor, float]
 
 
 @dataclass
@@ -57,33 +54,29 @@ class LearnedReward(BuiltInReward):
     :param newest_frame: of stacked frames, look only at the newest.
     """
 
-    def __init__(
-        self,
-        *args: Any,
-        learning_rate: float = 1e-3,
-        batch_size: int = 256,
-        n_epochs: int = 1,
-        max_grad_norm: float = 40.0,
-        embedding_dim: int = 16,
-        net_arch: Sequence[int] = (64, 64),
-        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
-        features_extractor_kwargs: dict[str, Any] | None = None,
-        normalize_observations: bool = True,
-        newest_frame: bool = False,
-        normalize_bonus: bool = True,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(*args, normalize_bonus=normalize_bonus, **kwargs)
-        self.batch_size = integer("batch_size", batch_size)
-        self.n_epochs = integer("n_epochs", n_epochs)
-        self.max_grad_norm = positive("max_grad_norm", max_grad_norm)
-        self.embedding_dim = integer("embedding_dim", embedding_dim)
-        self.net_arch = [integer("net_arch", width) for width in net_arch]
-        self._extractor_class = features_extractor_class or AnyExtractor
-        self._extractor_kwargs = mapping("features_extractor_kwargs", features_extractor_kwargs)
+    learning_rate: float = 1e-3
+    batch_size: int = 256
+    n_epochs: int = 1
+    max_grad_norm: float = 40.0
+    embedding_dim: int = 16
+    net_arch: Sequence[int] = (64, 64)
+    features_extractor_class: type[BaseFeaturesExtractor] | None = None
+    features_extractor_kwargs: dict[str, Any] | None = None
+    normalize_observations: bool = True
+    newest_frame: bool = False
+    normalize_bonus: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("batch_size", "n_epochs", "embedding_dim"):
+            setattr(self, name, integer(name, getattr(self, name)))
+        positive("max_grad_norm", self.max_grad_norm)
+        self.net_arch = [integer("net_arch", width) for width in self.net_arch]
+        self._extractor_class = self.features_extractor_class or AnyExtractor
+        self._extractor_kwargs = mapping("features_extractor_kwargs", self.features_extractor_kwargs)
         check_arguments("features_extractor_kwargs key", self._extractor_kwargs, self._extractor_class)
         self._observations = ObservationEncoder(
-            self.observation_space, self.device, normalize_observations, newest_frame
+            self.observation_space, self.device, self.normalize_observations, self.newest_frame
         )
         self._actions = ActionEncoder(self.action_space)
 
@@ -91,9 +84,9 @@ class LearnedReward(BuiltInReward):
             th.default_generator.manual_seed(int(self.rng.integers(2**63)))
             self.networks = nn.ModuleDict(self._build()).to(self.device).eval()
         trainable = [parameter for parameter in self.networks.parameters() if parameter.requires_grad]
-        self.optimizer = th.optim.Adam(trainable, lr=number("learning_rate", learning_rate, 0))
+        self.optimizer = th.optim.Adam(trainable, lr=number("learning_rate", self.learning_rate, 0))
         self._descend = GradientStep()
-        self._shares_passes = not normalize_observations  # an update first moves the statistics
+        self._shares_passes = not self.normalize_observations  # an update first moves the statistics
         self._scored: tuple[Transitions, Rows] | None = None
 
     @abstractmethod
@@ -149,10 +142,11 @@ class LearnedReward(BuiltInReward):
             for batch in parts:
                 with th.enable_grad():
                     losses = self._losses(batch)
-                self._descend(self.optimizer, [term for _, term in losses.values()], self.max_grad_norm)
+                    total = th.stack([weight * loss for loss, weight in losses.values()]).sum()
+                self._descend(self.optimizer, total, self.max_grad_norm)
                 batch.outputs = None
                 for name, (loss, _) in losses.items():
-                    means[name] += loss / (n_batches * self.n_epochs)
+                    means[name] += loss.item() / (n_batches * self.n_epochs)
         return dict(means)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

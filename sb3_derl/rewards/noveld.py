@@ -1,12 +1,10 @@
 """NovelD (Zhang et al., 2021)."""
 
-from typing import Any
-
 import numpy as np
 
+from sb3_derl.common.arrays import as_array
 from sb3_derl.common.checks import number
-from sb3_derl.common.optim import as_array
-from sb3_derl.common.transitions import Transitions
+from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.episodic_count import CountsEpisodes
 from sb3_derl.rewards.learned import Rows
 from sb3_derl.rewards.rnd import RND
@@ -18,9 +16,11 @@ class NovelD(RND, CountsEpisodes):
     :param alpha: the weight of the novelty left behind.
     """
 
-    def __init__(self, *args: Any, alpha: float = 0.5, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.alpha = number("alpha", alpha, 0)
+    alpha: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        number("alpha", self.alpha, 0)
 
     def _score(self, rows: Rows) -> np.ndarray:
         return as_array(self._error(rows.next_observations) - self.alpha * self._error(rows.observations)).clip(min=0)

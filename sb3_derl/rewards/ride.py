@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sb3_derl.common.optim import as_array
-from sb3_derl.common.transitions import Transitions
+from sb3_derl.common.arrays import as_array
+from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.episodic_count import CountsEpisodes
 from sb3_derl.rewards.icm import ICM
 from sb3_derl.rewards.learned import Rows

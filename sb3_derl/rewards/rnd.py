@@ -1,15 +1,12 @@
 """Random network distillation (Burda et al., 2019)."""
 
-from typing import Any
-
 import numpy as np
 import torch as th
 from torch import nn
 
+from sb3_derl.common.arrays import Observations, as_array
 from sb3_derl.common.checks import positive
-from sb3_derl.common.optim import as_array
-from sb3_derl.common.transitions import Observations
-from sb3_derl.rewards.learned import LearnedReward, Loss, Rows, scalar_loss
+from sb3_derl.rewards.learned import LearnedReward, Loss, Rows
 
 
 class RND(LearnedReward):
@@ -18,9 +15,11 @@ class RND(LearnedReward):
     :param loss_coef: scales the loss.
     """
 
-    def __init__(self, *args: Any, loss_coef: float = 1.0, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.loss_coef = positive("loss_coef", loss_coef)
+    loss_coef: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        positive("loss_coef", self.loss_coef)
 
     def _build(self) -> dict[str, nn.Module]:
         target = self._embedding(self.embedding_dim).requires_grad_(False)
@@ -34,4 +33,4 @@ class RND(LearnedReward):
         return as_array(self._error(rows.next_observations))
 
     def _losses(self, rows: Rows) -> dict[str, Loss]:
-        return {"prediction_loss": scalar_loss(self._error(rows.next_observations).mean(), self.loss_coef)}
+        return {"prediction_loss": (self._error(rows.next_observations).mean(), self.loss_coef)}

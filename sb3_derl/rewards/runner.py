@@ -12,11 +12,17 @@ from stable_baselines3.common.logger import Logger
 from sb3_derl.common.checks import described, mapping, number, parameters, read_numbers, scheduled
 from sb3_derl.common.returns import discounted_sum
 from sb3_derl.common.storage import check_stamp, stamp, with_tensors, without_tensors
-from sb3_derl.common.transitions import Transitions, join_steps, take_steps
+from sb3_derl.data.transitions import Transitions, join_steps, take_steps
 from sb3_derl.rewards.base import IntrinsicReward
 from sb3_derl.rewards.registry import RewardChoice, auto_choice, checked_reward, name_of, resolve
 
 _KIND = "reward state"
+
+
+def weight(name: str, value: Any) -> Any:
+    """Check a number or a schedule."""
+    scheduled(name, value, 1.0)
+    return value
 
 
 def coefs(host: Any, progress_remaining: float = 1.0) -> tuple[float, float]:
@@ -55,7 +61,7 @@ class RewardRunner:
     def _build(self, auto: tuple[str, dict[str, Any]]) -> None:
         cls, kwargs = resolve(*self._choice, auto)
         self._auto = auto if self._chosen else None
-        self.name, self._settings = name_of(cls), described(kwargs)
+        self.name, self.settings = name_of(cls), described(kwargs)
         accepted, takes_any = parameters(cls)
         offered = {name: value for name, value in self._offered.items() if takes_any or name in accepted}
         self.module: IntrinsicReward = cls(*self._arguments, **{**offered, **kwargs})
@@ -64,7 +70,7 @@ class RewardRunner:
     def announce(self, logger: Logger | None, verbose: int) -> None:
         """Say what ``"auto"`` stands for here."""
         if self._chosen:
-            message = f"intrinsic_reward='auto' chose {self.name!r} with settings {self._settings}"
+            message = f"intrinsic_reward='auto' chose {self.name!r} with settings {self.settings}"
             logging.getLogger("sb3_derl").info(message)
             if logger is not None:
                 logger.record("intrinsic/reward", self.name)
@@ -124,19 +130,19 @@ class RewardRunner:
             logger.record(f"intrinsic/{name}", value)
 
     def matches(self, other: "RewardRunner") -> bool:
-        return (type(self.module), self._settings) == (type(other.module), other._settings)
+        return (type(self.module), self.settings) == (type(other.module), other.settings)
 
     def state(self) -> dict[str, Any]:
         state = without_tensors(self.module.state_dict())
-        return stamp(_KIND, {"name": self.name, "settings": self._settings, "auto": self._auto, "state": state})
+        return stamp(_KIND, {"name": self.name, "settings": self.settings, "auto": self._auto, "state": state})
 
     def load(self, saved: dict[str, Any], source: Any) -> None:
         check_stamp(saved, _KIND, source)
         if self._chosen and saved["auto"] not in (None, self._auto):  # the rule has changed since
             self._build(saved["auto"])
-        if (saved["name"], saved["settings"]) != (self.name, self._settings):
+        if (saved["name"], saved["settings"]) != (self.name, self.settings):
             raise ValueError(
                 f"{source} was trained with the intrinsic reward {saved['name']!r} {saved['settings']}, and its "
-                f"state cannot carry on as {self.name!r} {self._settings}"
+                f"state cannot carry on as {self.name!r} {self.settings}"
             )
         self.module.load_state_dict(with_tensors(saved["state"]))

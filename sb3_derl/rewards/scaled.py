@@ -2,11 +2,15 @@
 
 import copy
 from abc import abstractmethod
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, dataclass_transform
 
 import numpy as np
+import torch as th
+from gymnasium import spaces
 
-from sb3_derl.common.transitions import Transitions
+from sb3_derl.common.settings import complete_docstring
+from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.base import IntrinsicReward
 
 
@@ -20,8 +24,19 @@ class ScaledReward(IntrinsicReward):
     :param center_bonus: subtract its running mean, so that a longer episode earns nothing in itself.
     """
 
-    def __init__(self, *args: Any, normalize_bonus: bool = False, center_bonus: bool = False, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        n_envs: int,
+        *,
+        device: th.device | str = "auto",
+        seed: int | None = None,
+        update_every: int | None = None,
+        normalize_bonus: bool = False,
+        center_bonus: bool = False,
+    ) -> None:
+        super().__init__(observation_space, action_space, n_envs, device=device, seed=seed, update_every=update_every)
         self.normalize_bonus = normalize_bonus
         self.center_bonus = center_bonus
         self._totals = np.zeros(3)  # the number of bonuses, their sum, and the sum of their squares
@@ -44,8 +59,38 @@ class ScaledReward(IntrinsicReward):
         return bonus.astype(np.float32)
 
 
-class BuiltInReward(ScaledReward):
+complete_docstring(ScaledReward)
+
+
+@dataclass_transform(kw_only_default=True, field_specifiers=(field,))
+class _Declared(ScaledReward):
+    """Makes each of our own subclasses a dataclass, so that its constructor lists what it inherits too."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.__module__.startswith("sb3_derl."):
+            dataclass(cls, eq=False, repr=False, kw_only=True)
+            complete_docstring(cls)
+
+
+class BuiltInReward(_Declared):
     """Saves named parts rather than attributes, so that the stored format does not follow the code."""
+
+    observation_space: spaces.Space = field(kw_only=False)
+    action_space: spaces.Space = field(kw_only=False)
+    n_envs: int = field(kw_only=False)
+    device: Any = "auto"
+    seed: int | None = None
+    update_every: Any = None
+    normalize_bonus: bool = False
+    center_bonus: bool = False
+
+    def __post_init__(self) -> None:
+        every = type(self).update_every if self.update_every is None else self.update_every  # a subclass may set it
+        shared = {name: getattr(self, name) for name in ("device", "seed", "normalize_bonus", "center_bonus")}
+        ScaledReward.__init__(
+            self, self.observation_space, self.action_space, self.n_envs, update_every=every, **shared
+        )
 
     def _parts(self) -> dict[str, Any]:
         """Everything with a ``state_dict``, by its name in saved files."""

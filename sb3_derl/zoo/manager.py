@@ -70,8 +70,6 @@ class Manager(exp_manager.ExperimentManager):
     def _check(self, hyperparams: dict[str, Any]) -> None:
         cls = ALGOS[self.algo]
         valid = {*parameters(cls)[0], *_ZOO_KEYS, *REWARD_KEYS}
-        if self.algo in OUR_ALGOS:
-            valid |= parameters(OUR_ALGOS[self.algo]._main_class.stock)[0].keys()
         check_keys(f"{self.algo} hyperparameter", hyperparams, valid)
         for key in hyperparams.keys() & _SET_BY_FLAGS:
             raise ValueError(f"{key} is not a hyperparameter: set it with {_SET_BY_FLAGS[key]}")
@@ -132,7 +130,7 @@ class Manager(exp_manager.ExperimentManager):
             return switch_off_bonus(env)
         wrapper = unwrap_vec_wrapper(env, VecIntrinsicReward)
         if wrapper is not None and self._earlier and (saved := self._earlier.file(WRAPPER)):
-            wrapper._load_reward(saved)
+            wrapper.load_reward(saved)
         return env
 
     def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:

@@ -4,7 +4,7 @@ import torch as th
 from torch.distributions import Normal
 
 from sb3_derl import DeA2C, DeDQN, DePPO
-from sb3_derl.algorithms.distributions import kl, mmd
+from sb3_derl.learning.distributions import kl, mmd
 from tests.helpers import ACTION_SPACES, PLAIN, Clock, NextTime, Noise, vec, weights
 
 ALGORITHMS = {DeA2C: {"n_steps": 5}, DePPO: {"n_steps": 10}, DeDQN: {"learning_starts": 10, "train_freq": 3}}
@@ -44,8 +44,8 @@ def test_each_learner_gets_its_own_reward_and_bootstraps_from_its_own_value():
     for learner, value in [(model.explorer, 100), (model.exploiter, 8)]:
         learner.policy.value_net.weight.data[:], learner.policy.value_net.bias.data[:] = 0, value
     model.learn(3)
-    assert model.explorer._latest.returns[:, 0].tolist() == [10 + 35, 20 + 50, 10 + 50]
-    assert model.exploiter._latest.returns[:, 0].tolist() == [1 + 2.5, 1 + 4, 1 + 4]
+    assert model.explorer.latest.returns[:, 0].tolist() == [10 + 35, 20 + 50, 10 + 50]
+    assert model.exploiter.latest.returns[:, 0].tolist() == [1 + 2.5, 1 + 4, 1 + 4]
     assert model.ep_info_buffer[0]["r"] == 2
 
 
@@ -61,7 +61,7 @@ def test_each_learner_has_its_own_cadence_and_behaviour_probabilities_date_from_
     )
     model.explorer.policy.action_net.weight.data[:] = 0
     model.learn(24)
-    behaviour = np.exp(model.exploiter._latest.old_log_probs)
+    behaviour = np.exp(model.exploiter.latest.old_log_probs)
     assert behaviour[:10] == pytest.approx(1 / 3) and behaviour[10:] != pytest.approx(1 / 3, abs=1e-3)
     model.learn(96, reset_num_timesteps=False)
     assert (model.explorer._n_updates, model.exploiter._n_updates) == (12, 5)

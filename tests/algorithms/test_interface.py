@@ -194,7 +194,7 @@ def test_tensorboard_groups_and_the_progress_bar(cls, tmp_path):
 
 def test_meaningless_arguments_give_one_warning():
     with pytest.warns(UserWarning, match="exploration_fraction.*exploration_final_eps") as caught:
-        DeDQN("MlpPolicy", Noise(), exploration_fraction=0.1, exploration_final_eps=0.1)
+        DeDQN("MlpPolicy", Noise(), exploration_fraction=0.2, exploration_final_eps=0.1)
     assert len(caught) == 1
 
 

@@ -8,14 +8,13 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from torch import nn
 
 from sb3_derl import DeA2C, DeDQN
-from sb3_derl.algorithms.acting import MlpActor
-from sb3_derl.algorithms.episodes import EpisodeLog
-from sb3_derl.algorithms.frontier import Frontier
-from sb3_derl.algorithms.imitation import BestEpisodes
-from sb3_derl.algorithms.replay import Replay, SumTree
-from sb3_derl.algorithms.storage_view import StorageView
 from sb3_derl.common.spaces import Keys
-from sb3_derl.common.transitions import take_steps
+from sb3_derl.data.best_episodes import BestEpisodes
+from sb3_derl.data.episodes import EpisodeLog
+from sb3_derl.data.replay import Replay, SumTree
+from sb3_derl.data.storage_view import StorageView
+from sb3_derl.data.transitions import take_steps
+from sb3_derl.learning.networks import MlpActorCritic
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, PLAIN, Clock, Noise, random_transitions, samples, vec, walk
 
 STATES, ACTIONS = spaces.Discrete(2000), spaces.Discrete(2)
@@ -27,10 +26,10 @@ STATES, ACTIONS = spaces.Discrete(2000), spaces.Discrete(2)
 def test_the_numpy_shortcut_equals_the_policy_also_after_training(activation, observations, actions):
     env = vec(Noise, observation_space=OBSERVATION_SPACES[observations], action_space=ACTION_SPACES[actions])
     model = DeA2C("MlpPolicy", env, 0.01, policy_kwargs={"activation_fn": activation}, seed=0, device="cpu").learn(200)
-    actor, states = model.exploiter.actor, samples(env.observation_space, (1,), 0).repeat(4000, axis=0)
-    assert type(actor) is MlpActor
+    actor, states = model.exploiter.network, samples(env.observation_space, (1,), 0).repeat(4000, axis=0)
+    assert type(actor) is MlpActorCritic
     actor.prepare()
-    drawn, log_probs = actor(states, model._rng)
+    drawn, log_probs = actor.act(states, model._random)
     distribution = model.policy.get_distribution(th.tensor(states))
     np.testing.assert_allclose(log_probs, distribution.log_prob(th.tensor(drawn)).detach(), atol=1e-4)
     if actions == "discrete":
@@ -44,8 +43,8 @@ def test_the_numpy_shortcut_equals_the_policy_also_after_training(activation, ob
 def test_the_shortcut_is_greedy_for_a_q_network():
     model = DeDQN("MlpPolicy", vec(Noise), seed=0, device="cpu").learn(300)
     states = samples(model.observation_space, (50,), 0)
-    model.exploiter.actor.prepare()
-    assert (model.exploiter.actor(states, model._rng)[0] == model.predict(states)[0]).all()
+    model.exploiter.network.prepare()
+    assert (model.exploiter.network.act(states, model._random)[0] == model.predict(states)[0]).all()
 
 
 @pytest.mark.parametrize("options", [{"exploiter_share": 0.25}, {"repeat_prob": 0.2}])
@@ -76,7 +75,7 @@ def test_behaviour_probabilities_are_those_of_whoever_acted(options):
 def test_n_step_samples_equal_a_naive_loop_also_after_wrapping_round():
     steps = random_transitions(STATES, ACTIONS, (50, 3))
     steps.observations[:] = np.arange(150).reshape(50, 3)
-    replay = Replay(60, STATES, ACTIONS, 3, False)
+    replay = Replay(60, StorageView(None, None, STATES), ACTIONS, 3, False)
     for start in range(0, 50, 7):
         replay.add(take_steps(steps, slice(start, start + 7)))
     sample = replay.sample(600, 4, 0.5, np.random.default_rng(0))
@@ -87,7 +86,7 @@ def test_n_step_samples_equal_a_naive_loop_also_after_wrapping_round():
             total += 0.5 ** (step - first) * steps.rewards[step, env]
             if steps.dones[step, env]:
                 break
-        assert sample.rewards[row] @ sample.reward_discounts[row] == pytest.approx(total, abs=1e-5)
+        assert sample.returns[row] == pytest.approx(total, abs=1e-5)
         assert sample.last_observations[row] == steps.next_observations[step, env]
         assert sample.last_discounts[row] == 0.5 ** (step - first + 1) * ~steps.terminated[step, env]
         assert sample.actions[row] == steps.actions[first, env]
@@ -128,32 +127,32 @@ def test_episodes_are_put_together_and_long_ones_keep_their_end():
 def test_imitation_keeps_the_best_bootstraps_time_limits_and_expires():
     steps = walk(range(13), dones=[1, 3, 5, 7, 9])
     steps.rewards[1::2, 0], steps.truncated[11] = [1, 5, 2, 4, 0, 3], True
-    best, view, rng = BestEpisodes(20), StorageView(None, None, STATES), np.random.default_rng(0)
+    best, rng = BestEpisodes(StorageView(None, None, STATES)), np.random.default_rng(0)
     for episode in episodes(steps):
-        best.add(episode)
+        best.add(episode, 20)
     returns = {}
     for _ in range(20):
-        examples = best.sample(view, 0.5, rng)
+        examples = best.sample(0.5, rng)
         returns.update(zip(examples.observations.tolist(), examples.returns(lambda states: states * 10.0), strict=True))
     assert returns == {2: 2.5, 3: 5, 6: 2, 7: 4, 4: 1, 5: 2, 10: 1.5 + 30, 11: 3 + 60}
-    assert best.sample(view, 0.5, rng) is None
+    assert best.sample(0.5, rng) is None
 
 
 @pytest.mark.parametrize(("start", "actions", "stops"), [(0, [1, 0], True), (0, [1, 1], False), (7, [1, 0], False)])
 def test_imitation_stops_when_the_same_actions_earn_less(start, actions, stops):
-    lucky, best = walk([0, 1, 2], dones=[1], actions=[1, 0]), BestEpisodes(20)
+    lucky, best = walk([0, 1, 2], dones=[1], actions=[1, 0]), BestEpisodes(StorageView(None, None, STATES))
     lucky.rewards[1] = 1
     for steps in [lucky] * 4 + [walk([start, 1, 3], dones=[1], actions=actions)]:
-        best.add(*episodes(steps))
-    assert (best.sample(StorageView(None, None, STATES), 0.5, np.random.default_rng(0)) is None) == stops
+        best.add(*episodes(steps), 20)
+    assert (best.sample(0.5, np.random.default_rng(0)) is None) == stops
 
 
 @pytest.mark.parametrize(("strays", "stops"), [(1, False), (5, True)])
 def test_imitation_stops_when_the_same_actions_often_lead_elsewhere(strays, stops):
-    best = BestEpisodes(20)
+    best = BestEpisodes(StorageView(None, None, STATES))
     for middle in [1] * 4 + ([2] * strays + [1] * (10 - strays)) * 3:
-        best.add(*episodes(walk([0, middle, 3], dones=[1])))
-    assert (best.sample(StorageView(None, None, STATES), 0.5, np.random.default_rng(0)) is None) == stops
+        best.add(*episodes(walk([0, middle, 3], dones=[1])), 20)
+    assert (best.sample(0.5, np.random.default_rng(0)) is None) == stops
 
 
 @pytest.mark.parametrize("cls", [DeA2C, DeDQN])
@@ -170,11 +169,11 @@ def test_scale_inputs_starts_from_the_network_that_unit_bounds_would_give(cls):
 
 
 def test_the_frontier_leads_to_each_untried_action_until_it_is_tried():
-    frontier, rng = Frontier(2), np.random.default_rng(0)
+    frontier = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)._frontier
     (episode,) = episodes(walk([0, 1, 2, 3], dones=[2], actions=[1, 0, 1]))
-    frontier.add(episode)
-    assert frontier.route(episode.start_key, rng) == []  # the first state has yet to recur
-    frontier.add(episode)
-    frontier.add(*episodes(walk([0, 1, 0], dones=[1], actions=[1, 1])))
-    routes = [tuple(frontier.route(episode.start_key, rng)) for _ in range(40)]
+    frontier.see(episode)
+    assert frontier.route(episode.start_key) == []  # the first state has yet to recur
+    frontier.see(episode)
+    frontier.see(*episodes(walk([0, 1, 0], dones=[1], actions=[1, 1])))
+    routes = [tuple(frontier.route(episode.start_key)) for _ in range(40)]
     assert set(routes) == {(0,), (1, 0, 0), ()} and routes[-1] == ()

@@ -52,7 +52,7 @@ def test_loads_without_an_environment_with_more_of_them_and_on_any_device(cls, d
     model.save(file)
     bare = cls.load(file, device=device, custom_objects={"learning_rate": 0.0, "clip_range": lambda _: 0.0})
     assert weights(bare.policy).equal(weights(model.policy)) and bare.note == "kept"
-    assert getattr(bare, "replay_buffer", None) is None
+    assert getattr(bare, "_replay", None) is None or "buffer" not in vars(bare._replay)
     with pytest.raises(ValueError, match="no environment"):
         bare.learn(1)
     bare.set_env(vec(Noise))

@@ -14,9 +14,9 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from torch import nn
 
 from sb3_derl import DeA2C, DeDQN, DePPO, DualValuePPO
-from sb3_derl.algorithms.learner import Rollout
-from sb3_derl.common.recorder import Recorder
-from sb3_derl.common.transitions import Transitions
+from sb3_derl.data.recorder import Recorder
+from sb3_derl.data.transitions import Transitions
+from sb3_derl.learning.learner import Rollout
 from tests.helpers import (
     ACTION_SPACES,
     OBSERVATION_SPACES,
@@ -35,9 +35,9 @@ SHARED = {"learning_rate": 0.01, "n_steps": 8, "gamma": 0.9, "gae_lambda": 0.8, 
 class Mirror(BaseCallback):
     """Hands each rollout of a stock model to one of our learners, with importance weights of 1."""
 
-    def __init__(self, learner):
+    def __init__(self, model):
         super().__init__()
-        self.learner = learner
+        self.learner, self.correction = model.exploiter, model.correction
 
     def _on_rollout_start(self):
         self.recorder = Recorder(self.training_env, self.model._last_obs, 0)
@@ -50,14 +50,13 @@ class Mirror(BaseCallback):
         steps, buffer = self.recorder.take()[0], self.model.rollout_buffer
         if steps.actions.ndim > 3:
             steps = Transitions(**{**vars(steps), "actions": buffer.actions.copy()})
-        state = np.random.get_state()
+        self.learner.random.take_over()
         permutation = np.random.permutation
         n_steps, n_envs = steps.rewards.shape
         with pytest.MonkeyPatch.context() as patch:  # stock rows go environment by environment, ours step by step
             patch.setattr(np.random, "permutation", lambda n: (i := permutation(n)) % n_steps * n_envs + i // n_steps)
-            self.learner.observe(Rollout(steps, buffer.log_probs.copy()))
+            self.learner.observe(Rollout(steps, buffer.log_probs.copy(), self.correction))
             self.learner.update()
-        np.random.set_state(state)
 
 
 class Normed(FlattenExtractor):
@@ -78,10 +77,10 @@ def compare(
     settings = {**SHARED, **settings, "seed": 0, "device": device}
     ours = our_class(policy, vec(Noise, **spaces), policy_kwargs=policy_kwargs, **settings, **ours_only, **PLAIN)
     stock = stock_class(policy, vec(Noise, **spaces), policy_kwargs=dict(policy_kwargs), **settings)
-    ours.set_logger(Logger(None, []))
+    ours.exploiter.set_logger(Logger(None, []))
     ours.policy.load_state_dict(stock.policy.state_dict())
     before = weights(stock.policy)
-    stock.learn(48, Mirror(ours.exploiter))
+    stock.learn(48, Mirror(ours))
     assert (weights(stock.policy) - before).abs().max() > 1e-3
     th.testing.assert_close(ours.policy.state_dict(), stock.policy.state_dict(), atol=3e-5, rtol=0)
     return ours, stock
@@ -97,7 +96,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:You have specified a mini-batch"
 def test_an_update_equals_stock_a2c(correction, changes, device):
     ours, stock = compare(A2C, DeA2C, {**A2C_SETTINGS, **changes}, {"correction": correction}, device=device)
     for name in ("train/policy_loss", "train/value_loss", "train/entropy_loss", "train/n_updates"):
-        assert ours.logger.name_to_value[name] == pytest.approx(stock.logger.name_to_value[name], abs=1e-4)
+        assert ours.exploiter.logger.name_to_value[name] == pytest.approx(stock.logger.name_to_value[name], abs=1e-4)
 
 
 @pytest.mark.parametrize("correction", [None, "vtrace"])
@@ -136,11 +135,11 @@ def off_policy_step(cls, **kwargs):
     model = cls(
         "MlpPolicy", vec(Noise), seed=0, device="cpu", policy_kwargs=policy_kwargs, **settings, **kwargs, **PLAIN
     )
-    model.set_logger(Logger(None, []))
+    model.exploiter.set_logger(Logger(None, []))
     policy, steps = copy.deepcopy(model.policy), random_transitions()
     steps.terminated[:], steps.truncated[:] = True, False
     behaviour = np.log(np.random.default_rng(0).uniform(0.1, 0.9, (6, 2))).astype(np.float32)
-    model.exploiter.observe(Rollout(steps, behaviour))
+    model.exploiter.observe(Rollout(steps, behaviour, model.correction))
     model.exploiter.update()
     values, log_probs, _ = policy.evaluate_actions(
         th.tensor(steps.observations).view(12, 3), th.tensor(steps.actions).view(12)
@@ -174,7 +173,7 @@ def filled_dedqn(**kwargs):
     settings = {"learning_rate": 0.01, "gamma": 0.9, "batch_size": 16, "seed": 0, "device": "cpu"}
     model = DeDQN("MlpPolicy", vec(Noise), learning_starts=999, **settings, **kwargs, **PLAIN).learn(40)
     nn.init.normal_(model.q_net_target.q_net[-1].weight)
-    sample = model.exploiter.replay.sample(16, model.n_steps, 0.9, copy.deepcopy(model._rng))
+    sample = model.exploiter.replay.sample(16, model.n_steps, 0.9, np.random.default_rng(0))
     return model, sample, settings
 
 
@@ -184,25 +183,26 @@ def test_a_plain_q_update_equals_stock_dqn(monkeypatch):
     stock.set_logger(Logger(None, []))
     stock.policy.load_state_dict(model.policy.state_dict())
     dones = np.float32(sample.last_discounts == 0)[:, None]
-    arrays = sample.observations, sample.actions[:, None], sample.last_observations, dones, sample.rewards
+    arrays = sample.observations, sample.actions[:, None], sample.last_observations, dones, sample.returns[:, None]
     monkeypatch.setattr(stock.replay_buffer, "sample", lambda *_, **__: ReplayBufferSamples(*map(th.tensor, arrays)))
     stock.train(1)
-    model.exploiter._step()
+    model.exploiter._step(sample)
     th.testing.assert_close(weights(model.policy), weights(stock.policy))
 
 
 def test_a_double_n_step_prioritised_loss():
     model, *_ = filled_dedqn(n_steps=3, prioritized_replay=True, huber_loss=False)
     replay = model.exploiter.replay
+    model.exploiter.follow(40, 1.0, model.logger)
     replay.prioritize(np.arange(40), np.arange(40) + 1.0, 1.0)
-    sample = replay.sample(16, 3, 0.9, copy.deepcopy(model._rng))
+    sample = replay.sample(16, 3, 0.9, np.random.default_rng(0))
     rows, last = th.arange(16), th.tensor(sample.last_observations)
     later = model.q_net_target(last)[rows, model.q_net(last).argmax(1)] * th.tensor(sample.last_discounts)
-    targets = th.tensor(sample.rewards * sample.reward_discounts).sum(1) + later
+    targets = th.tensor(sample.returns) + later
     errors = (model.q_net(th.tensor(sample.observations))[rows, sample.actions] - targets).detach().numpy()
     importance = ((sample.rows.min() + 1) / (sample.rows + 1)) ** 0.4
-    model.exploiter._step()
-    assert model.logger.name_to_value["train/loss"] == pytest.approx((importance * errors**2).mean(), rel=1e-4)
+    model.exploiter._step(sample)
+    assert model.exploiter._losses["loss"].item() == pytest.approx((importance * errors**2).mean(), rel=1e-4)
     assert replay.state()["priorities"].ravel()[sample.rows] == pytest.approx(np.abs(errors) ** 0.6, rel=1e-3)
 
 
@@ -224,7 +224,7 @@ def test_dual_value_ppo_has_two_advantage_streams(episodic, bonus_returns):
     model = DualValuePPO("MlpPolicy", Clock(2, reward=1.0), intrinsic_reward=NextTime, device="cpu", **settings)
     model.policy.value_net.weight.data[:], model.policy.value_net.bias.data[:] = 0, th.tensor([10, 4])
     model._scale = lambda bonus, gamma: bonus
-    batch = model.learn(3)._main._latest
+    batch = model.learn(3)._main.latest
     task_returns = np.array([1 + 0.9, 1, 1 + 0.9 * 10])
     np.testing.assert_allclose(batch.returns.T, [task_returns, bonus_returns], rtol=1e-6)
     np.testing.assert_allclose(batch.advantages, 2 * (task_returns - 10) + np.array(bonus_returns) - 4, rtol=1e-6)

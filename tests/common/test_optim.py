@@ -5,7 +5,7 @@ import torch as th
 from torch import nn
 
 from sb3_derl.common.extractors import Mlp
-from sb3_derl.common.optim import GradientStep, weighted
+from sb3_derl.common.fast.adam import GradientStep
 from tests.helpers import weights
 
 
@@ -17,11 +17,15 @@ def move(network, optimizer):
     nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(network.parameters()) * 2, network.parameters())
 
 
+def clear(network, optimizer):
+    optimizer.zero_grad()
+
+
 def freeze(network, optimizer):
     network[0].weight.requires_grad_(not network[0].weight.requires_grad)
 
 
-@pytest.mark.parametrize("meddle", [None, reload, move, freeze])
+@pytest.mark.parametrize("meddle", [None, reload, move, clear, freeze])
 @pytest.mark.parametrize(
     ("cls", "kwargs"), [(th.optim.Adam, {"eps": 1e-3}), (th.optim.Adam, {"weight_decay": 0.1}), (th.optim.RMSprop, {})]
 )
@@ -32,7 +36,7 @@ def test_equals_the_usual_four_calls(cls, kwargs, meddle, device):
     pairs = [(network, cls(network.parameters(), lr=0.01, **kwargs)) for network in (ours, usual)]
     for index in range(9):
         inputs, max_norm = th.randn(5, 3, device=device), (0.1, 100)[index % 2]
-        step(pairs[0][1], [weighted(ours(inputs).square().sum(), 0.5)], max_norm)
+        step(pairs[0][1], 0.5 * ours(inputs).square().sum(), max_norm)
         pairs[1][1].zero_grad()
         (0.5 * usual(inputs).square().sum()).backward()
         nn.utils.clip_grad_norm_(usual.parameters(), max_norm)
@@ -47,7 +51,7 @@ def test_a_nan_gradient_is_not_applied():
     network = nn.Linear(1, 1)
     before = weights(network)
     with pytest.raises(ValueError, match="NaN"):
-        GradientStep()(th.optim.Adam(network.parameters()), [weighted(network(th.tensor([th.nan])).sum())], 1)
+        GradientStep()(th.optim.Adam(network.parameters()), network(th.tensor([th.nan])).sum(), 1)
     assert weights(network).equal(before)
 
 

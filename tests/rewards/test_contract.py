@@ -8,8 +8,9 @@ import pytest
 import torch as th
 from gymnasium import spaces
 
+from sb3_derl.common.arrays import take
 from sb3_derl.common.storage import with_tensors, without_tensors
-from sb3_derl.common.transitions import Transitions, take, take_steps
+from sb3_derl.data.transitions import Transitions, take_steps
 from sb3_derl.rewards import RND, Count, IntrinsicReward, make_reward, register_reward
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, REWARDS, VECTOR, NextTime, random_transitions, weights
 

@@ -122,7 +122,7 @@ def test_icm_descends_its_weighted_losses():
 
 
 @pytest.mark.parametrize("name", ["multi_discrete", "multi_binary", "box2x3"])
-def test_action_losses_and_their_slopes(name):
+def test_action_losses(name):
     encoder = ActionEncoder(ACTION_SPACES[name])
     encoded = encoder(samples(ACTION_SPACES[name], (5,), 0))
     logits, target = th.randn(encoded.shape, requires_grad=True), th.tensor(encoded)
@@ -130,9 +130,7 @@ def test_action_losses_and_their_slopes(name):
         loss = sum(F.cross_entropy(logits[:, s], target[:, s], reduction="sum") for s in (slice(2), slice(2, 5)))
     else:
         loss = (F.mse_loss if name == "box2x3" else F.binary_cross_entropy_with_logits)(logits, target, reduction="sum")
-    value, slopes = encoder.loss(logits.detach().numpy(), encoded)
-    assert value == pytest.approx(loss.item(), rel=1e-5)
-    np.testing.assert_allclose(slopes, th.autograd.grad(loss, logits)[0], atol=1e-5)
+    assert encoder.loss(logits, target).item() == pytest.approx(loss.item() / 5, rel=1e-5)
 
 
 def test_e3b():

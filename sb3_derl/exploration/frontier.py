@@ -2,15 +2,19 @@
 
 from typing import Any
 
-import numpy as np
+from gymnasium import spaces
 
-from sb3_derl.algorithms.episodes import Episode
+from sb3_derl.common.arrays import Observations
+from sb3_derl.common.randomness import Randomness
+from sb3_derl.common.spaces import Keys
+from sb3_derl.data.episodes import Episode
+from sb3_derl.exploration.behaviour import Strategy
 
 MAX_STATES = 100_000
 _ATTEMPTS = 8
 
 
-class Frontier:
+class Frontier(Strategy):
     """Remembers, for each state with an untried discrete action, the actions that first led there.
 
     A bonus pays for an action only after it is taken, and a policy gradient is slow to follow it along a
@@ -19,12 +23,27 @@ class Frontier:
     can lead elsewhere, a state is given up after a few attempts.
     """
 
-    def __init__(self, n_actions: int) -> None:
-        self._n_actions = n_actions
+    def __init__(self, model: Any, random: Randomness, keys: Keys) -> None:
+        super().__init__(model, random)
+        self._keys = keys
+        self._n_actions = int(model.action_space.n) if isinstance(model.action_space, spaces.Discrete) else 0
+        self._scripts: list[list[int]] = [[] for _ in range(model.n_envs)]  # actions to come, last first
         self._tried: dict[bytes, int] = {}  # a bit for each action
         self._routes: dict[bytes, list[list[Any]]] = {}  # by first state: [state, actions, how many, attempts left]
 
-    def add(self, episode: Episode) -> None:
+    @property
+    def is_on(self) -> bool:
+        return self._n_actions > 0 and self.model.frontier_share > 0
+
+    def begin(self, env: int, start: Observations | None, exploits: bool) -> bool:
+        goes = start is not None and not exploits and self.random.rng.random() < self.model.frontier_share
+        self._scripts[env] = self.route(self._keys(start, 1)[0])[::-1] if goes else []
+        return bool(self._scripts[env])
+
+    def act(self, env: int) -> int | None:
+        return self._scripts[env].pop() if self._scripts[env] else None
+
+    def see(self, episode: Episode) -> None:
         if not episode.is_whole:
             return
         routes = self._routes.get(episode.start_key)
@@ -40,9 +59,9 @@ class Frontier:
                 tried[key] = 1 << action
                 routes.append([key, episode.actions, step, _ATTEMPTS * self._n_actions])
 
-    def route(self, start_key: bytes, rng: np.random.Generator) -> list[int]:
+    def route(self, start_key: bytes) -> list[int]:
         """Actions that lead from this first state to a random untried one, and take it. Empty if none is left."""
-        routes = self._routes.get(start_key, [])
+        routes, rng = self._routes.get(start_key, []), self.random.rng
         while routes:
             index = int(rng.integers(len(routes)))
             key, actions, length, attempts = routes[index]

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sb3_derl.algorithms.episodes import Episode
-from sb3_derl.algorithms.storage_view import StorageView
+from sb3_derl.common.arrays import Observations, each, join, take
 from sb3_derl.common.returns import discounted_sum
-from sb3_derl.common.transitions import Observations, each, join, take
+from sb3_derl.data.episodes import Episode
+from sb3_derl.data.storage_view import StorageView
 
 _EPISODES = 4
 _BATCH_SIZE = 16
@@ -46,14 +46,14 @@ class BestEpisodes:
     episodes then stay as a record to beat, and ordinary learning keeps or undoes what was copied.
     """
 
-    def __init__(self, lifetime: int) -> None:
-        self._lifetime = lifetime
+    def __init__(self, view: StorageView) -> None:
+        self._view = view
         self.kept: list[dict[str, Any]] = []  # best first
         self._steps_left = 0
         self._repeated = self._strayed = 0  # kept steps that were taken again, and those that then led elsewhere
         self._table: dict[str, Any] | None = None
 
-    def add(self, episode: Episode) -> None:
+    def add(self, episode: Episode, lifetime: int) -> None:
         if self._steps_left and episode.is_whole and any(self._shows_luck(episode, kept) for kept in self.kept):
             self._steps_left = 0
         if len(self.kept) == _EPISODES and episode.task_return <= self.kept[-1]["task_return"] + _TIE:
@@ -67,7 +67,7 @@ class BestEpisodes:
             "keys": episode.keys if episode.is_whole else [None],
         }
         self.kept = sorted([*self.kept, entry], key=lambda kept: -kept["task_return"])[:_EPISODES]
-        self._steps_left, self._table = self._lifetime, None
+        self._steps_left, self._table = lifetime, None
 
     def _shows_luck(self, episode: Episode, kept: dict[str, Any]) -> bool:
         if episode.start_key != kept["keys"][0]:
@@ -83,14 +83,14 @@ class BestEpisodes:
                 break
         return self._strayed > _MOST_STRAYING * max(self._repeated, _ENOUGH_REPEATS)
 
-    def sample(self, view: StorageView, gamma: float, rng: np.random.Generator) -> Examples | None:
+    def sample(self, gamma: float, rng: np.random.Generator) -> Examples | None:
         """Steps from the better of two random episodes each, or ``None`` if imitation has stopped."""
         if not self._steps_left:
             return None
         self._steps_left -= 1
         if self._table is None or self._steps_left % 100 == 0:  # the scale of normalised rewards drifts
-            self._table = self._tabulate(view, gamma)
-        table = self._table
+            self._table = self._tabulate(gamma)
+        table, view = self._table, self._view
         first, second, place = rng.random((3, _BATCH_SIZE))
         episodes = (np.minimum(first, second) * len(self.kept)).astype(int)
         steps = (place * table["lengths"][episodes]).astype(int)
@@ -106,7 +106,7 @@ class BestEpisodes:
             gamma ** (table["lengths"][cut] - steps[cut_rows]),
         )
 
-    def _tabulate(self, view: StorageView, gamma: float) -> dict[str, Any]:
+    def _tabulate(self, gamma: float) -> dict[str, Any]:
         lengths = np.array([len(kept["rewards"]) for kept in self.kept])
         ends = [take(k["observations"], -1) if k["cut_off_at"] is None else k["cut_off_at"] for k in self.kept]
         discounts = np.full(lengths.sum(), gamma)
@@ -116,7 +116,7 @@ class BestEpisodes:
             "starts": lengths.cumsum() - lengths,
             "observations": join([kept["observations"] for kept in self.kept]),
             "actions": join([kept["actions"] for kept in self.kept]),
-            "returns": discounted_sum(view.rewards(join([kept["rewards"] for kept in self.kept])), discounts),
+            "returns": discounted_sum(self._view.rewards(join([kept["rewards"] for kept in self.kept])), discounts),
             "is_cut": np.array([kept["cut_off_at"] is not None for kept in self.kept]),
             "ends": each(lambda *arrays: np.array(arrays), *ends),
         }

@@ -1,48 +1,17 @@
-"""Action distributions: a quick categorical one, and divergences between two policies."""
+"""Action distributions: as plain tensors, and the divergences between two."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch as th
-from stable_baselines3.common.distributions import CategoricalDistribution, Distribution
-from torch.distributions import Bernoulli, Categorical, Normal
+from stable_baselines3.common.distributions import Distribution
+from torch.distributions import Bernoulli, Normal
 
 #: A policy's choices in a batch of states: a Gaussian, or log-probabilities for each independent choice.
 Choices = Normal | list[th.Tensor]
 
 _MMD_SAMPLES = 16
 _LOWEST = th.finfo(th.float32).min
-
-
-class QuickCategorical(CategoricalDistribution):
-    """SB3's categorical distribution, without building and validating a ``torch.distributions`` object.
-
-    The logits must be finite, as those of SB3's own policies are.
-    """
-
-    def __init__(self, action_dim: int) -> None:
-        self.action_dim = action_dim
-        self._minus_ones = -th.ones(action_dim)
-
-    @property
-    def distribution(self) -> Categorical:  # type: ignore[override]
-        return Categorical(logits=self.log_probs)
-
-    def proba_distribution(self, action_logits: th.Tensor) -> "QuickCategorical":
-        self.log_probs = action_logits.log_softmax(dim=-1)
-        return self
-
-    def log_prob(self, actions: th.Tensor) -> th.Tensor:
-        return self.log_probs.gather(1, actions.long().reshape(-1, 1)).view(-1)
-
-    def entropy(self) -> th.Tensor:
-        return (self.log_probs.exp() * self.log_probs).mv(self._minus_ones.to(self.log_probs))
-
-    def sample(self) -> th.Tensor:
-        return th.multinomial(self.log_probs.exp(), 1, replacement=True).view(-1)
-
-    def mode(self) -> th.Tensor:
-        return self.log_probs.argmax(dim=1)
 
 
 def choices_of(distribution: Distribution) -> Choices:

@@ -1,38 +1,13 @@
-"""A batch of environment steps, and operations on observations that may be dicts of arrays."""
+"""Operations on observations, which may be dicts of arrays."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch as th
 
 #: An array, or for a Dict space a dict of arrays.
 Observations = Any
-
-
-@dataclass(frozen=True)
-class Transitions:
-    """NumPy arrays with leading axes ``[steps, n_envs]``. Observations of a Dict space are dicts of them.
-
-    :param observations: where each action was taken.
-    :param actions: as the environment received them.
-    :param next_observations: where each action led. At an episode's end this is its true last observation.
-    :param rewards: the task's rewards, without any bonus.
-    :param terminated: the task ended the episode.
-    :param truncated: a time limit ended it.
-    """
-
-    observations: Observations
-    actions: np.ndarray
-    next_observations: Observations
-    rewards: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-
-    @property
-    def dones(self) -> np.ndarray:
-        """Whether each step ended its episode, for either reason."""
-        return np.logical_or(self.terminated, self.truncated)
 
 
 def each(function: Callable[..., Any], *observations: Observations) -> Observations:
@@ -69,11 +44,13 @@ def flatten(observations: Observations) -> Observations:
     return observations.reshape(-1, *observations.shape[2:])
 
 
-def take_steps(transitions: Transitions, steps: Any) -> Transitions:
-    return Transitions(*(take(field, steps) for field in vars(transitions).values()))
+def as_array(tensor: th.Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy()
 
 
-def join_steps(parts: Sequence[Transitions]) -> Transitions:
-    if len(parts) == 1:
-        return parts[0]
-    return Transitions(*map(join, zip(*(vars(part).values() for part in parts), strict=True)))
+def as_tensors(observations: Observations, device: th.device) -> Any:
+    """Doubles become floats first: SB3's networks take those, and some devices have no others."""
+    if isinstance(observations, dict):
+        return {key: as_tensors(array, device) for key, array in observations.items()}
+    tensor = th.from_numpy(observations)
+    return (tensor.float() if tensor.dtype == th.float64 else tensor).to(device)

@@ -1,12 +1,15 @@
 """N-step and prioritised sampling from SB3's replay buffers."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 
-from sb3_derl.common.transitions import Observations, Transitions, each, flatten, take
+from sb3_derl.common.arrays import Observations, each, flatten, take
+from sb3_derl.data.storage_view import StorageView
+from sb3_derl.data.transitions import Transitions
 
 _MIN_PRIORITY = 1e-6
 
@@ -15,8 +18,7 @@ class Sample(NamedTuple):
     rows: np.ndarray
     observations: Observations
     actions: np.ndarray
-    rewards: np.ndarray  # [batch, n_steps]
-    reward_discounts: np.ndarray  # the same shape; 0 past the end of the episode or of the data
+    returns: np.ndarray  # the discounted rewards of n steps, or of fewer at the end of an episode or of the data
     last_observations: Observations
     last_discounts: np.ndarray  # 0 after termination
 
@@ -50,13 +52,19 @@ class SumTree:
 class Replay:
     """Stores steps in a stock buffer. A row is one environment's step: ``position * n_envs + env``."""
 
-    def __init__(
-        self, size: int, observation_space: spaces.Space, action_space: spaces.Space, n_envs: int, prioritized: bool
-    ) -> None:
-        cls: Any = DictReplayBuffer if isinstance(observation_space, spaces.Dict) else ReplayBuffer
-        self.buffer: ReplayBuffer = cls(size, observation_space, action_space, "cpu", n_envs)
-        self._tree = SumTree(self.buffer.buffer_size * n_envs) if prioritized else None
+    def __init__(self, size: int, view: StorageView, action_space: spaces.Space, n_envs: int, prioritized: bool):
+        self._size, self._view, self._action_space, self._n_envs = size, view, action_space, n_envs
+        self._tree = SumTree(max(size // n_envs, 1) * n_envs) if prioritized else None
         self._max_priority = 1.0
+
+    @cached_property
+    def buffer(self) -> ReplayBuffer:
+        """Made when first needed, which a model loaded only to act never does."""
+        cls: Any = DictReplayBuffer if isinstance(self._view.space, spaces.Dict) else ReplayBuffer
+        return cls(self._size, self._view.space, self._action_space, "cpu", self._n_envs)
+
+    def use(self, buffer: ReplayBuffer) -> None:
+        raise ValueError("replay_buffer cannot be replaced. Add to it, or use load_replay_buffer.")
 
     def __len__(self) -> int:
         return self.buffer.size() * self.buffer.n_envs
@@ -99,11 +107,11 @@ class Replay:
         discounts = np.float32(gamma) ** np.arange(n_steps + 1, dtype=np.float32)
         return Sample(
             rows,
-            each(lambda array: array.take(rows, axis=0), flatten(buffer.observations)),
+            self._view.observations(each(lambda array: array.take(rows, axis=0), flatten(buffer.observations))),
             buffer.actions.take(rows),
-            buffer.rewards.take(ahead),
-            discounts[:-1] * (np.arange(n_steps) <= extra_steps[:, None]),
-            each(lambda array: array.take(last, axis=0), flatten(buffer.next_observations)),
+            (self._view.rewards(buffer.rewards.take(ahead)) * (np.arange(n_steps) <= extra_steps[:, None]))
+            @ discounts[:-1],
+            self._view.observations(each(lambda array: array.take(last, axis=0), flatten(buffer.next_observations))),
             discounts[extra_steps + 1] * (buffer.dones.take(last) == buffer.timeouts.take(last)),
         )
 
@@ -138,11 +146,14 @@ class Replay:
         }
 
     def load(self, state: dict[str, Any]) -> None:
-        """Fill an empty buffer from :meth:`state`, which may come from another number of environments."""
+        """Replace the steps with those of :meth:`state`, which may come from another number of environments."""
         fields = {name: state[name] for name in (*Transitions.__dataclass_fields__, "priorities")}
         shapes = [each(lambda array: array.shape[2:], x) for x in (fields["observations"], self.buffer.observations)]
         if shapes[0] != shapes[1]:
             raise ValueError(f"The replay buffer holds observations of shape {shapes[0]}, not {shapes[1]}")
+        self.buffer.reset()
+        if self._tree:
+            self._tree = SumTree(self.buffer.dones.size)
         if not fields["rewards"].size:
             return
         if fields["rewards"].shape[1] != self.buffer.n_envs:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecCheckNan, VecEnv, VecMonitor, VecNormalize, VecVideoRecorder
 
-from sb3_derl.common.recorder import raw_observation_space
-from sb3_derl.common.transitions import Observations, Transitions
+from sb3_derl.common.arrays import Observations
+from sb3_derl.data.recorder import raw_observation_space
+from sb3_derl.data.transitions import Transitions
 
 
 class StorageView:
@@ -17,6 +18,9 @@ class StorageView:
     """
 
     def __init__(self, env: VecEnv | None, normalizer: VecNormalize | None, observation_space: Any) -> None:
+        self.follow(env, normalizer, observation_space)
+
+    def follow(self, env: VecEnv | None, normalizer: VecNormalize | None, observation_space: Any) -> None:
         self._normalizer = normalizer
         self._raw = normalizer is not None and normalizer.norm_obs and not _reshapes(env, normalizer)
         self.space = raw_observation_space(env) if env is not None and self._raw else observation_space

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from sb3_derl.common.arrays import Observations, each, take
 from sb3_derl.common.spaces import Keys
-from sb3_derl.common.transitions import Observations, Transitions, each, take
+from sb3_derl.data.transitions import Transitions
 
 #: Of a longer episode, only this many last steps are kept.
 MAX_STEPS = 1_000

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from sb3_derl.common.transitions import Observations, Transitions, each, leaves, put, take
+from sb3_derl.common.arrays import Observations, each, leaves, put, take
+from sb3_derl.data.transitions import Transitions
 
 _SHORT = 32
 

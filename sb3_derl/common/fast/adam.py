@@ -1,0 +1,100 @@
+"""A clipped gradient step that costs a few tensor operations, however many layers a network has."""
+
+import math
+
+import numpy as np
+import torch as th
+from torch.optim.adam import adam
+
+from sb3_derl.common.fast import is_enabled
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+_UNUSUAL = ("amsgrad", "maximize", "weight_decay", "capturable", "differentiable", "fused")
+
+
+def descend(optimizer: th.optim.Optimizer, loss: th.Tensor, max_norm: float) -> None:
+    """The plain way."""
+    parameters = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
+    if parameters and loss.requires_grad:
+        optimizer.zero_grad()
+        loss.backward(inputs=parameters)
+        _check_norm(th.nn.utils.clip_grad_norm_(parameters, max_norm).item())
+        optimizer.step()
+
+
+class GradientStep:
+    """Does what :func:`descend` does.
+
+    For plain Adam on the CPU, the parameters, their gradients and their moments become views of flat tensors, which
+    one fused kernel updates. The optimizer still owns its state, so it saves, loads and steps as usual.
+    """
+
+    def __init__(self) -> None:
+        self._enabled = is_enabled()
+        self._layout: list[tuple] = []
+
+    def __call__(self, optimizer: th.optim.Optimizer, loss: th.Tensor, max_norm: float = math.inf) -> None:
+        group = optimizer.param_groups[0]
+        if not (self._enabled and loss.requires_grad and self._flatten(optimizer, group["params"])):
+            self._layout = []
+            return descend(optimizer, loss, max_norm)
+        gradient = self._gradient.numpy()  # NumPy has less overhead for each call
+        gradient.fill(0)
+        loss.backward(inputs=group["params"])
+        norm = _check_norm(math.sqrt(gradient.dot(gradient)))
+        if norm + 1e-6 > max_norm:
+            gradient *= max_norm / (norm + 1e-6)
+        beta1, beta2 = group["betas"]
+        options = {"lr": group["lr"], "eps": group["eps"], "beta1": beta1, "beta2": beta2, "weight_decay": 0.0}
+        flat = [self._weights], [self._gradient], [self._first], [self._second]
+        adam(*flat, [], self._first_step, fused=True, amsgrad=False, maximize=False, **options)
+        self._steps[1:] += 1
+
+    def _flatten(self, optimizer: th.optim.Optimizer, parameters: list[th.Tensor]) -> bool:
+        """Make sure that the flat tensors are in place, if this optimizer can use them."""
+        group = optimizer.param_groups[0]
+        if type(optimizer) is not th.optim.Adam or len(optimizer.param_groups) > 1 or any(map(group.get, _UNUSUAL)):
+            return False
+        # Loading an optimizer replaces its state, and moving or assigning a parameter replaces its memory.
+        if self._layout == _layout(parameters) and self._state is optimizer.state:
+            return True
+        if not all(p.is_cpu and p.dtype == th.float32 and p.requires_grad for p in parameters):
+            return False
+        states = [optimizer.state[parameter] for parameter in parameters]
+        steps = [float(state.get("step", 0)) for state in states]
+        if len(set(steps)) > 1:
+            return False
+
+        self._weights, weights = _as_views([parameter.data for parameter in parameters])
+        self._gradient, gradients = _as_views(weights)
+        (self._first, first), (self._second, second) = (
+            _as_views([s.get(name, th.zeros_like(w)) for s, w in zip(states, weights, strict=True)])
+            for name in _MOMENTS
+        )
+        self._steps = np.array(steps, dtype=np.float32)
+        for index, (parameter, step) in enumerate(zip(parameters, th.from_numpy(self._steps), strict=True)):
+            parameter.data, parameter.grad = weights[index], gradients[index]
+            states[index].update(step=step, exp_avg=first[index], exp_avg_sq=second[index])
+        self._first_step = [states[0]["step"]]
+        self._state: dict = optimizer.state
+        self._layout = _layout(parameters)
+        return True
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return GradientStep, ()  # a copy finds its own optimizer's tensors on its first call
+
+
+def _layout(parameters: list[th.Tensor]) -> list[tuple]:
+    return [(p.data_ptr(), p.requires_grad, p.grad is not None and p.grad.data_ptr()) for p in parameters]
+
+
+def _as_views(tensors: list[th.Tensor]) -> tuple[th.Tensor, list[th.Tensor]]:
+    flat = th.cat([tensor.reshape(-1) for tensor in tensors])
+    pieces = flat.split([tensor.numel() for tensor in tensors])
+    return flat, [piece.view(tensor.shape) for piece, tensor in zip(pieces, tensors, strict=True)]
+
+
+def _check_norm(norm: float) -> float:
+    if not math.isfinite(norm):
+        raise ValueError("A gradient is NaN or infinite, so it was not applied. Are the rewards or observations huge?")
+    return norm

@@ -1,0 +1,1 @@
+"""Steps, and the places that keep them."""

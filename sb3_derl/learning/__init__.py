@@ -1,0 +1,1 @@
+"""Learners, and the losses that they descend."""

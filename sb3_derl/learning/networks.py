@@ -1,0 +1,170 @@
+"""How a learner runs its policy, to act and to learn: through SB3's methods, or for a plain MLP by a shortcut."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
+from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
+from stable_baselines3.dqn import policies as dqn
+from torch import nn
+from torch.distributions import Normal
+
+from sb3_derl.common.arrays import Observations, as_array, as_tensors
+from sb3_derl.common.encoding import FlatInputs
+from sb3_derl.common.fast.mlp import Chain, fits
+from sb3_derl.common.randomness import Randomness
+from sb3_derl.learning.distributions import Choices, choices_of
+
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Evaluation(NamedTuple):
+    """What an actor-critic says about some steps. The values are ``[steps, heads]``."""
+
+    values: th.Tensor
+    log_probs: th.Tensor
+    entropy: th.Tensor
+
+
+class Network(ABC):
+    """Every network is an actor. A shortcut sets ``_flat``, and lists its ``_chains``."""
+
+    def __init__(self, policy: Any) -> None:
+        self._policy, self._device = policy, policy.device
+        self._flat: FlatInputs | None = None
+        self._chains: list[Chain] = []
+
+    def _chain(self, layers: list[nn.Module]) -> Chain:
+        self._flat = self._flat or FlatInputs(self._policy.observation_space)
+        self._chains.append(Chain(self._flat, layers))
+        return self._chains[-1]
+
+    def inputs(self, observations: Observations) -> Any:
+        """What the other methods take for a batch of observations."""
+        return th.from_numpy(self._flat(observations)) if self._flat else as_tensors(observations, self._device)
+
+    def prepare(self) -> None:
+        """Call this after the policy has changed, and before it acts again."""
+        if self._chains:
+            self._chains[0].prepare()
+        else:
+            self._policy.set_training_mode(False)
+
+    @abstractmethod
+    def act(self, observations: Observations, random: Randomness) -> tuple[np.ndarray, np.ndarray]:
+        """An action for each environment, flat and unclipped, and its log-probability."""
+
+    @abstractmethod
+    def choices(self, inputs: Any) -> Choices: ...
+
+    @abstractmethod
+    def log_probs(self, inputs: Any, actions: th.Tensor) -> th.Tensor: ...
+
+    @abstractmethod
+    def first_layers(self) -> list[Any]:
+        """The layers that take the extracted features."""
+
+
+def _bodies(policy: Any) -> tuple[list[nn.Module], list[nn.Module]]:
+    bodies = policy.mlp_extractor
+    return [*bodies.policy_net, policy.action_net], [*bodies.value_net, policy.value_net]
+
+
+class ActorCriticNetwork(Network):
+    @th.no_grad()
+    def act(self, observations: Observations, random: Randomness) -> tuple[np.ndarray, np.ndarray]:
+        with random:
+            actions, _, log_probs = self._policy(self.inputs(observations))
+        return as_array(actions.flatten(1) if actions.ndim > 2 else actions), as_array(log_probs)
+
+    def evaluate(self, inputs: Any, actions: th.Tensor) -> Evaluation:
+        values, log_probs, entropy = self._policy.evaluate_actions(inputs, actions)
+        return Evaluation(values, log_probs, -log_probs if entropy is None else entropy)
+
+    def values(self, inputs: Any) -> th.Tensor:
+        return self._policy.predict_values(inputs)
+
+    def choices(self, inputs: Any) -> Choices:
+        return choices_of(self._policy.get_distribution(inputs))
+
+    def log_probs(self, inputs: Any, actions: th.Tensor) -> th.Tensor:
+        return self.evaluate(inputs, actions).log_probs
+
+    def first_layers(self) -> list[Any]:
+        return [layers[0] for layers in _bodies(self._policy)]
+
+
+class MlpActorCritic(ActorCriticNetwork):
+    def __init__(self, policy: Any) -> None:
+        super().__init__(policy)
+        self._actor, self._critic = map(self._chain, _bodies(policy))
+        self._gaussian = type(policy.action_dist) is DiagGaussianDistribution
+
+    def act(self, observations: Observations, random: Randomness) -> tuple[np.ndarray, np.ndarray]:
+        outputs = self._actor.numpy(observations)
+        if self._gaussian:
+            log_std = self._policy.log_std.detach().numpy()
+            noise = random.rng.standard_normal(outputs.shape, dtype=np.float32)
+            return outputs + noise * np.exp(log_std), -(0.5 * noise**2 + log_std + _LOG_ROOT_TWO_PI).sum(axis=1)
+        actions = (outputs + random.rng.gumbel(size=outputs.shape)).argmax(axis=1)
+        return actions, outputs[np.arange(len(actions)), actions] - np.logaddexp.reduce(outputs, axis=1)
+
+    def evaluate(self, inputs: Any, actions: th.Tensor) -> Evaluation:
+        choices = self.choices(inputs)
+        if isinstance(choices, Normal):
+            return Evaluation(self._critic(inputs), choices.log_prob(actions).sum(dim=1), choices.entropy().sum(dim=1))
+        (log_probs,) = choices
+        entropy = -(log_probs.exp() * log_probs).sum(dim=1)
+        return Evaluation(self._critic(inputs), log_probs.gather(1, actions.view(-1, 1)).view(-1), entropy)
+
+    def values(self, inputs: Any) -> th.Tensor:
+        return self._critic(inputs)
+
+    def choices(self, inputs: Any) -> Choices:
+        if self._gaussian:
+            return Normal(self._actor(inputs), self._policy.log_std.exp(), validate_args=False)
+        return [self._actor(inputs).log_softmax(dim=1)]
+
+
+def actor_critic_network(policy: Any) -> ActorCriticNetwork:
+    is_plain = type(policy) in (classes := (ActorCriticPolicy, MultiInputActorCriticPolicy))
+    is_plain = is_plain and type(policy.action_dist) in (CategoricalDistribution, DiagGaussianDistribution)
+    is_plain = is_plain and type(policy.mlp_extractor).__module__.startswith("stable_baselines3.")
+    is_plain = is_plain and fits(policy, classes, [layer for body in _bodies(policy) for layer in body])
+    return (MlpActorCritic if is_plain else ActorCriticNetwork)(policy)
+
+
+class QNetwork(Network):
+    """It acts greedily. Where a policy is asked for, that is the softmax of its values."""
+
+    def __init__(self, policy: Any) -> None:
+        super().__init__(policy)
+        self.online, self.target = policy.q_net, policy.q_net_target
+        classes = (dqn.DQNPolicy, dqn.MultiInputPolicy)
+        if type(policy) in classes and fits(policy, classes, self.online.q_net):
+            self.online, self.target = self._chain(self.online.q_net), self._chain(self.target.q_net)
+
+    def act(self, observations: Observations, random: Randomness) -> tuple[np.ndarray, np.ndarray]:
+        if self._chains:
+            values = self.online.numpy(observations)
+        else:
+            with th.no_grad():
+                values = as_array(self.online(self.inputs(observations)))
+        return values.argmax(axis=1), np.zeros(len(values), np.float32)
+
+    def choices(self, inputs: Any) -> Choices:
+        return [self.online(inputs).log_softmax(dim=1)]
+
+    def log_probs(self, inputs: Any, actions: th.Tensor) -> th.Tensor:
+        return of_actions(self.online(inputs).log_softmax(dim=1), actions)
+
+    def first_layers(self) -> list[Any]:
+        return [self._policy.q_net.q_net[0], self._policy.q_net_target.q_net[0]]
+
+
+def of_actions(values: th.Tensor, actions: th.Tensor) -> th.Tensor:
+    """Each row's entry for its action."""
+    return values.gather(1, actions.view(-1, 1)).view(-1)

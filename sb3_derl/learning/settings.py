@@ -1,0 +1,158 @@
+"""The arguments of SB3's algorithms, as settings. A model and its main learner share one home for them."""
+
+import inspect
+import math
+from typing import Any
+
+from stable_baselines3.common.type_aliases import Schedule, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.utils import FloatSchedule
+
+from sb3_derl.common.checks import choice, integer, mapping, number, optional, positive, switch
+from sb3_derl.common.settings import Setting, anything
+
+#: A third value for ``normalize_advantage``.
+SOFT = "soft"
+#: Stock arguments that belong to the whole model rather than to a learner.
+MODEL_ARGUMENTS = ("policy", "env", "stats_window_size", "tensorboard_log", "verbose", "seed", "device")
+
+
+def stock_defaults(stock: type) -> dict[str, Any]:
+    """The arguments of a stock algorithm that configure its learning."""
+    parameters = inspect.signature(stock).parameters.items()
+    return {name: p.default for name, p in parameters if name not in (*MODEL_ARGUMENTS, "_init_setup_model")}
+
+
+def _rate(name: str, value: Any) -> float | Schedule:
+    return value if callable(value) else number(name, value, 0)
+
+
+def _schedule(name: str, value: Any) -> Schedule:
+    return value if isinstance(value, FloatSchedule) else FloatSchedule(_rate(name, value))
+
+
+def _norm(name: str, value: Any) -> float:
+    return math.inf if value == math.inf else positive(name, value)
+
+
+def _normalization(name: str, value: Any) -> bool | str:
+    return choice(name, value, [SOFT]) if isinstance(value, str) else bool(value)
+
+
+def _frequency(name: str, value: Any) -> TrainFreq:
+    count, unit = value if isinstance(value, list | tuple) else (value, "step")  # JSON and YAML have no tuples
+    unit = choice(f"unit of {name}", getattr(unit, "value", unit), ["step", "episode"])
+    return TrainFreq(integer(name, count), TrainFrequencyUnit(unit))
+
+
+class LearnerSettings:
+    """:param learning_rate: a number, or a function of the progress remaining, which runs from 1 to 0.
+    :param gamma: the discount.
+    :param policy_kwargs: the policy's arguments, merged key by key over ours.
+    :param max_grad_norm: where the gradient is clipped.
+    :param use_sde: explore with gSDE, for Box actions.
+    :param sde_sample_freq: the steps between two draws of gSDE's noise. -1 draws once for each rollout.
+    """
+
+    learning_rate = Setting(_rate)
+    gamma = Setting(number, 0, 1)
+    n_steps = Setting(integer)
+    policy_kwargs = Setting(mapping, fixed=True)
+
+    @property
+    def lr_schedule(self) -> Schedule:
+        """The learning rate as a function. Setting either sets both."""
+        return FloatSchedule(self.learning_rate)
+
+    @lr_schedule.setter
+    def lr_schedule(self, schedule: Schedule) -> None:
+        self.learning_rate = schedule
+
+
+class OnPolicySettings(LearnerSettings):
+    """:param n_steps: the steps of each environment in one rollout.
+    :param gae_lambda: the trade of bias against variance in the advantages.
+    :param ent_coef: the weight of the entropy in the loss.
+    :param vf_coef: the weight of the value loss.
+    :param normalize_advantage: as in SB3, or ``"soft"``: centre advantages, and divide by their deviation only
+        where it exceeds 1.
+    :param rollout_buffer_class: ignored, with a warning.
+    :param rollout_buffer_kwargs: ignored, with a warning.
+    """
+
+    gae_lambda = Setting(number, 0, 1)
+    ent_coef = Setting(number)
+    vf_coef = Setting(number)
+    max_grad_norm = Setting(_norm)
+    normalize_advantage = Setting(_normalization)
+    use_sde = Setting(switch, fixed=True)
+    sde_sample_freq = Setting(integer, -1)
+    rollout_buffer_class = Setting(anything, fixed=True)
+    rollout_buffer_kwargs = Setting(mapping, fixed=True)
+
+
+class A2CSettings(OnPolicySettings):
+    """:param rms_prop_eps: RMSprop's epsilon. Giving one chooses RMSprop.
+    :param use_rms_prop: train with RMSprop rather than Adam.
+    """
+
+    rms_prop_eps = Setting(optional(positive), fixed=True)
+    use_rms_prop = Setting(optional(switch), fixed=True)
+
+
+class PPOSettings(OnPolicySettings):
+    """:param batch_size: the steps in one gradient step.
+    :param n_epochs: the passes over each rollout.
+    :param clip_range: how far a probability ratio may move from 1: a number or a schedule.
+    :param clip_range_vf: the same for a value, in the reward's units. ``None`` does not clip.
+    :param target_kl: end an update once the policy has moved 1.5 times this far.
+    """
+
+    batch_size = Setting(integer)
+    n_epochs = Setting(integer)
+    clip_range = Setting(_schedule)
+    clip_range_vf = Setting(optional(_schedule))
+    target_kl = Setting(optional(number), 0)
+
+
+class OffPolicySettings(LearnerSettings):
+    """:param n_steps: the length of a return.
+    :param buffer_size: the most steps that the replay holds.
+    :param learning_starts: the steps before the first update.
+    :param batch_size: the steps in one gradient step.
+    :param tau: how far a target network moves toward its online one in an update.
+    :param train_freq: the vector steps between updates, or a pair such as ``(1, "episode")``.
+    :param gradient_steps: the gradient steps in one update. -1 takes one for each new step.
+    :param replay_buffer_class: ignored, with a warning.
+    :param replay_buffer_kwargs: ignored, with a warning.
+    :param optimize_memory_usage: ignored, with a warning.
+    """
+
+    buffer_size = Setting(integer, fixed=True)
+    learning_starts = Setting(integer, 0)
+    batch_size = Setting(integer)
+    tau = Setting(number, 0, 1)
+    train_freq = Setting(_frequency)
+    gradient_steps = Setting(integer, -1)
+    target_update_interval = Setting(integer)
+    replay_buffer_class = Setting(anything, fixed=True)
+    replay_buffer_kwargs = Setting(mapping, fixed=True)
+    optimize_memory_usage = Setting(switch, fixed=True)
+
+
+class DQNSettings(OffPolicySettings):
+    """:param target_update_interval: the steps between two updates of the target network.
+    :param exploration_fraction: ignored, with a warning: the explorer does the exploring.
+    :param exploration_initial_eps: the same.
+    :param exploration_final_eps: the same.
+    :param double_q: let the online network choose the action that the target network values.
+    :param prioritized_replay: replay steps in proportion to their last error (Schaul et al., 2016).
+    :param huber_loss: SB3's loss. If false, the squared error.
+    """
+
+    max_grad_norm = Setting(_norm)
+    exploration_fraction = Setting(number, 0, fixed=True)
+    exploration_initial_eps = Setting(number, 0, 1, fixed=True)
+    exploration_final_eps = Setting(number, 0, 1, fixed=True)
+    double_q = Setting(switch)
+    prioritized_replay = Setting(switch, fixed=True)
+    huber_loss = Setting(switch)

@@ -1,0 +1,149 @@
+"""Every setting of a built model takes effect and is saved, or is refused by name."""
+
+import copy
+import inspect
+import io
+
+import pytest
+import torch as th
+from stable_baselines3 import PPO
+from stable_baselines3.common.buffers import BaseBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_derl import DeA2C, DeDQN, DePPO, DualValuePPO
+from sb3_derl.common.checks import described
+from tests.helpers import ACTION_SPACES, Noise, vec, weights
+
+SMALL = {"policy_kwargs": {"net_arch": [4]}}
+PULLED = {"exploiter_divergence_coef": 0.5, "explorer_kwargs": {**SMALL, "n_steps": 6}}
+BASES = {
+    DeA2C: {**SMALL, **PULLED, "n_steps": 6},
+    DePPO: {**SMALL, **PULLED, "n_steps": 6, "batch_size": 6, "n_epochs": 2, "learning_rate": 0.01},
+    DeDQN: {**SMALL, **PULLED, "learning_starts": 8, "batch_size": 8, "train_freq": 3, "target_update_interval": 8},
+    DualValuePPO: {**SMALL, "n_steps": 6, "batch_size": 6, "n_epochs": 2, "learning_rate": 0.01},
+}
+#: Another value for each argument. A new argument fails the tests until it is listed here.
+OTHERS = {
+    **dict.fromkeys(("learning_rate", "gamma", "gae_lambda", "ent_coef", "vf_coef", "tau", "intrinsic_gamma"), 0.37),
+    **dict.fromkeys(("intrinsic_coef", "extrinsic_coef", "explorer_divergence_coef", "imitation_coef"), 0.37),
+    **dict.fromkeys(("exploiter_divergence_coef", "exploiter_share", "repeat_prob", "rms_prop_eps"), 0.87),
+    **dict.fromkeys(("exploration_fraction", "exploration_initial_eps", "exploration_final_eps"), 0.37),
+    **dict.fromkeys(("max_grad_norm", "clip_range", "clip_range_vf", "target_kl", "frontier_share"), 1e-5),
+    **dict.fromkeys(("n_steps", "batch_size", "train_freq", "gradient_steps", "sde_sample_freq"), 4),
+    **dict.fromkeys(("n_epochs", "imitation_steps", "target_update_interval", "stats_window_size", "seed", "verbose"), 1),
+    **dict.fromkeys(("learning_starts", "buffer_size"), 50),
+    **dict.fromkeys(("use_rms_prop", "use_sde", "optimize_memory_usage", "prioritized_replay"), True),
+    **dict.fromkeys(("normalize_advantage", "double_q", "huber_loss", "scale_inputs"), False),
+    **dict.fromkeys(("rollout_buffer_class", "replay_buffer_class"), BaseBuffer),
+    **{f"{name}_kwargs": {"a": 1} for name in ("policy", "explorer", "intrinsic_reward", "rollout_buffer")},
+    "replay_buffer_kwargs": {"a": 1},
+    "episodic_intrinsic": True,
+    "correction": "importance",
+    "divergence": "mmd",
+    "explorer_class": "ppo",
+    "intrinsic_reward": "icm",
+    "tensorboard_log": "tb",
+    "device": "meta",
+    "policy": "CnnPolicy",
+}
+LEAVE_THE_WEIGHTS = ("verbose", "tensorboard_log")
+NAMES = [(cls, name) for cls in BASES for name in inspect.signature(cls).parameters if name[0] != "_" and name != "env"]
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
+
+def build(cls, name="", **changes):
+    env = make_vec_env("Hallway-v0", 2, env_kwargs={"left": 2, "right": 2})
+    if name in ("huber_loss", "double_q"):
+        env, changes = vec(Noise), {**changes, "learning_rate": 0.05}
+    if name == "sde_sample_freq":
+        env, changes = vec(Noise, action_space=ACTION_SPACES["box1"]), {**changes, "use_sde": True}
+    return cls("MlpPolicy", env, **{"seed": 0, "device": "cpu", **BASES[cls], **changes})
+
+
+def trained(model):
+    model.learn(120)
+    return th.cat([weights(learner.policy) for learner in model._learners.values()])
+
+
+def reloaded(model):
+    file = io.BytesIO()
+    model.save(file)
+    return type(model).load(file, device="cpu")
+
+
+def plain(value):
+    return value(1.0) if callable(value) else described(value)
+
+
+@pytest.mark.parametrize(("cls", "name"), NAMES)
+def test_a_setting_of_the_model(cls, name):
+    model = build(cls, name)
+    try:
+        setattr(model, name, OTHERS[name])
+    except ValueError as error:
+        assert str(error).startswith(name)
+        return
+    assert plain(getattr(reloaded(model), name)) == plain(getattr(model, name))
+    result = trained(model)
+    assert result.equal(trained(build(cls, name, **{name: OTHERS[name]})))
+    assert result.equal(trained(build(cls, name))) == (name in LEAVE_THE_WEIGHTS)
+
+
+@pytest.mark.parametrize("kind", ["a2c", "ppo"])
+def test_the_settings_of_the_explorer(kind):
+    def with_explorer(**changes):
+        base = {**SMALL, "n_steps": 6, "learning_rate": 0.01}
+        return build(DeA2C, explorer_class=kind, explorer_kwargs={**base, **changes})
+
+    usual = trained(with_explorer())
+    for name in with_explorer().explorer_kwargs.keys() | {"gamma", "seed", "correction"}:
+        model = with_explorer()
+        try:
+            setattr(model.explorer, name, OTHERS[name])
+        except ValueError as error:
+            assert str(error).startswith(name)
+            continue
+        assert plain(getattr(reloaded(model).explorer, name)) == plain(getattr(model.explorer, name)), name
+        result = trained(model)
+        assert result.equal(trained(with_explorer(**{name: OTHERS[name]}))) and not result.equal(usual), name
+
+
+def test_a_setting_has_one_home():
+    model = build(DePPO)
+    model.exploiter.gamma, model.explorer_kwargs["ent_coef"], model.lr_schedule = 0.5, 0.7, lambda _: 0.25
+    assert (model.gamma, model.explorer.gamma, vars(model)["gamma"], model.explorer.ent_coef) == (0.5, 0.5, 0.5, 0.7)
+    assert reloaded(model).exploiter.lr_schedule(1) == 0.25
+    with pytest.raises(ValueError, match="gamma must be from 0 to 1"):
+        model.explorer.gamma = 2
+
+
+def test_what_was_off_can_be_turned_on():
+    off = {"imitation_coef": 0, "frontier_share": 0, "repeat_prob": 0, "exploiter_share": 0}
+    for name in off:
+        model = build(DeA2C, **off)
+        setattr(model, name, 0.5)
+        assert trained(model).equal(trained(build(DeA2C, **{**off, name: 0.5}))), name
+
+
+def test_a_deep_copy_has_its_own_settings_and_weights():
+    model = build(DeA2C)
+    twin = copy.deepcopy(model)
+    twin.ent_coef = 0.37
+    assert trained(twin).equal(trained(build(DeA2C, ent_coef=0.37))) and trained(model).equal(trained(build(DeA2C)))
+
+
+@pytest.mark.parametrize("cls", BASES)
+@pytest.mark.parametrize("shortcuts", ["0", "1"])
+def test_other_models_do_not_change_what_a_model_learns(cls, shortcuts, monkeypatch):
+    class Meddle(BaseCallback):
+        def _on_step(self):
+            if self.n_calls % 25 == 0:
+                PPO("MlpPolicy", Noise(), n_steps=4, batch_size=4, n_epochs=1, seed=self.n_calls).learn(4)
+            self.model.predict(self.model.observation_space.sample())
+            return True
+
+    monkeypatch.setenv("SB3_DERL_PLAIN", shortcuts)
+    alone, disturbed = weights(build(cls).learn(120).policy), build(cls)
+    build(cls, seed=1).learn(24)
+    assert weights(disturbed.learn(120, Meddle()).policy).equal(alone)

@@ -1,0 +1,49 @@
+"""The lean MLP against SB3's own modules."""
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from torch import nn
+
+from sb3_derl import DeA2C, DeDQN
+from sb3_derl.learning.networks import ActorCriticNetwork
+from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, VECTOR, Noise, samples
+
+SPACES = {
+    **{name: OBSERVATION_SPACES[name] for name in ("discrete", "multi_binary", "float64", "int32")},
+    "dict": spaces.Dict([("z", VECTOR), ("index", spaces.Discrete(3)), ("a", spaces.MultiDiscrete([2, 3]))]),
+}
+
+
+@pytest.mark.parametrize("space", SPACES)
+@pytest.mark.parametrize("actions", ["discrete", "box2x3"])
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh])
+def test_outputs_and_gradients(space, actions, activation):
+    env, policy = Noise(SPACES[space], ACTION_SPACES[actions]), "MultiInputPolicy" if space == "dict" else "MlpPolicy"
+    model = DeA2C(policy, env, policy_kwargs={"activation_fn": activation, "ortho_init": False}, device="cpu", seed=0)
+    lean, plain = model.exploiter.network, ActorCriticNetwork(model.policy)
+    assert type(lean) is not type(plain)
+    states = samples(env.observation_space, (9,), 0)
+    lean.prepare()
+    drawn, log_probs = lean.act(states, model._random)
+    results = []
+    for network in (lean, plain):
+        outputs = network.evaluate(network.inputs(states), model.exploiter.action_tensor(drawn))
+        results.append([*outputs, *th.autograd.grad(sum(x.square().sum() for x in outputs), model.policy.parameters())])
+    th.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+    np.testing.assert_allclose(log_probs, results[1][1].detach(), atol=1e-4)
+
+
+@pytest.mark.parametrize("cls", [DeA2C, DeDQN])
+def test_the_plain_way_stays_usable(cls, monkeypatch):
+    monkeypatch.setenv("SB3_DERL_PLAIN", "1")
+    model = cls("MlpPolicy", Noise(), device="cpu").learn(200)
+    storages = {parameter.untyped_storage().data_ptr() for parameter in model.policy.parameters()}
+    assert model._n_updates and not model.exploiter.network._chains and len(storages) == 12
+
+
+def test_a_hook_on_the_policy_is_not_bypassed():
+    model, calls = DeA2C("MlpPolicy", Noise(), device="cpu"), []
+    model.policy.action_net.register_forward_hook(lambda *_: calls.append(1))
+    assert model.learn(40) and calls
