@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import sb3_derl_envs  # noqa: F401  (registers the environments)
 
 if TYPE_CHECKING:
-    from sb3_derl.algorithms import DeA2C, DeDQN, DePPO, DualValuePPO
+    from sb3_derl.algorithms import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO
     from sb3_derl.common.extractors import ConvExtractor, PooledExtractor
     from sb3_derl.plugins import IntrinsicRewardCallback, VecIntrinsicReward
 
@@ -16,6 +16,7 @@ __all__ = [
     "DeA2C",
     "DeDQN",
     "DePPO",
+    "DeSAC",
     "DualValuePPO",
     "IntrinsicRewardCallback",
     "PooledExtractor",
@@ -28,6 +29,7 @@ _HOMES = {
     "DeA2C": "algorithms",
     "DeDQN": "algorithms",
     "DePPO": "algorithms",
+    "DeSAC": "algorithms",
     "DualValuePPO": "algorithms",
     "IntrinsicRewardCallback": "plugins",
     "PooledExtractor": "common.extractors",

@@ -43,7 +43,9 @@ def test_no_code_reaches_into_another_objects_private_names():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr):
                 is_excused = path.parent.name in ("plugins", "diagnostics", "zoo") and node.attr in of_stock_models
-                assert ast.unparse(node.value) in ("self", "cls", "super()", "os") or is_excused, f"{path}:{node.lineno}"
+                assert ast.unparse(node.value) in ("self", "cls", "super()", "os") or is_excused, (
+                    f"{path}:{node.lineno}"
+                )
 
 
 def test_imports_run_one_way():

@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -35,16 +36,14 @@ MEANINGLESS = {
         ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps"), "the explorer does the exploring"
     ),
     **dict.fromkeys(("rollout_buffer_class", "rollout_buffer_kwargs"), "rollouts do not go through SB3's buffer"),
-    **dict.fromkeys(
-        ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage"),
-        "replay is set by n_steps and prioritized_replay",
-    ),
+    "optimize_memory_usage": "n-step returns need every step's next observation",
+    "use_sde_at_warmup": "the explorer acts from the first step",
 }
 
 
-def without_meaningless(stock: type, settings: dict[str, Any]) -> dict[str, Any]:
+def without_meaningless(stock: type, settings: dict[str, Any], meant: Iterable[str] = ()) -> dict[str, Any]:
     """``settings`` with SB3's defaults for those that have no meaning here, after one warning."""
-    defaults = {name: value for name, value in stock_defaults(stock).items() if name in MEANINGLESS}
+    defaults = {name: value for name, value in stock_defaults(stock).items() if name in MEANINGLESS.keys() - set(meant)}
     given = [name for name, value in defaults.items() if (settings.get(name, value) or None) != (value or None)]
     if given:
         reasons = "; ".join(f"{name} ({MEANINGLESS[name]})" for name in given)
@@ -190,7 +189,9 @@ class CollectingAlgorithm(SavedAlgorithm):
         """An action for each environment, flat and unclipped, and its log-probability."""
 
     @abstractmethod
-    def _distribute(self, seen: Transitions, raw: Transitions, log_probs: np.ndarray, bonus: np.ndarray) -> None:
+    def _distribute(
+        self, seen: Transitions, raw: Transitions, log_probs: np.ndarray, bonus: np.ndarray, infos: list
+    ) -> None:
         """Give the learners the latest steps: as the agent saw them, and as they were before ``VecNormalize``."""
 
     def _begin_episodes(self, envs: list[int], raw_observations: Observations) -> None:
@@ -282,7 +283,7 @@ class CollectingAlgorithm(SavedAlgorithm):
             learner.network.prepare()
         noisy = [learner for learner in self._learners.values() if learner.use_sde]
         is_box = isinstance(self.action_space, spaces.Box)
-        drawn, drawn_log_probs, go_on = [], [], True
+        drawn, drawn_log_probs, all_infos, go_on = [], [], [], True
         for step in range(n_steps):
             for learner in noisy:
                 learner.renew_noise(step)
@@ -292,6 +293,7 @@ class CollectingAlgorithm(SavedAlgorithm):
             self.num_timesteps += self.n_envs
             ended = recorder.add(clipped_actions, new_obs, rewards, dones, infos, self.num_timesteps)
             drawn.append(actions)
+            all_infos.append(infos)
             drawn_log_probs.append(log_probs)
             callback.update_locals(locals())
             go_on = callback.on_step()
@@ -309,14 +311,14 @@ class CollectingAlgorithm(SavedAlgorithm):
             self._runner.gamma = self._main.gamma
         bonus = self._runner.bonus(raw) if self._runner else np.zeros_like(raw.rewards)
         self._distribute(
-            replace(seen, actions=np.array(drawn)) if is_box else seen, raw, np.array(drawn_log_probs), bonus
+            replace(seen, actions=np.array(drawn)) if is_box else seen, raw, np.array(drawn_log_probs), bonus, all_infos
         )
         return go_on
 
     def _within_bounds(self, actions: np.ndarray) -> np.ndarray:
         space: Any = self.action_space
         actions = actions.reshape(-1, *space.shape)
-        return self.policy.unscale_action(actions) if self.policy.squash_output else actions.clip(space.low, space.high)
+        return self.policy.unscale_action(actions) if self._main.acts_squashed else actions.clip(space.low, space.high)
 
     def _record_details(self) -> None:
         for learner in self._learners.values():

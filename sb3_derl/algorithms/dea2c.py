@@ -72,6 +72,8 @@ class DeA2C(A2CSettings, DecoupledAlgorithm):
         repeat_prob: float = 0.05,
         imitation_coef: float = 1.0,
         imitation_steps: int = 500,
-        scale_inputs: bool = True,
+        noise_correlation: float = 0.0,
+        normalize_values: bool = False,
+        scale_inputs: bool | str = True,
     ) -> None:
         super().__init__(locals())

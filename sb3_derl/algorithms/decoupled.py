@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.noise import VectorizedActionNoise
 
 from sb3_derl.algorithms.base import CollectingAlgorithm
 from sb3_derl.algorithms.explorers import EXPLORERS, explorer_name, explorer_settings
@@ -13,11 +14,12 @@ from sb3_derl.common.arrays import Observations, as_array, flatten
 from sb3_derl.common.checks import choice, integer, mapping, number, switch
 from sb3_derl.common.returns import ratios
 from sb3_derl.common.settings import Setting
-from sb3_derl.common.spaces import Keys
+from sb3_derl.common.spaces import UNBOUNDED, Keys
 from sb3_derl.common.storage import File
 from sb3_derl.data.best_episodes import BestEpisodes
+from sb3_derl.data.buffers import transitions_at
 from sb3_derl.data.episodes import EpisodeLog
-from sb3_derl.data.replay import Replay
+from sb3_derl.data.replay import Bonus, Replay
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.exploration.behaviour import Behaviour
@@ -35,7 +37,7 @@ class DecoupledAlgorithm(CollectingAlgorithm):
 
     :param intrinsic_coef: the explorer's weight for the bonus: a number or a schedule.
     :param extrinsic_coef: the explorer's weight for the task reward. 0 gives pure curiosity.
-    :param explorer_class: ``A2C`` or ``PPO``, or that name.
+    :param explorer_class: ``A2C``, ``PPO``, ``DQN`` or ``SAC``, or that name.
     :param explorer_kwargs: the explorer's SB3 arguments and ``policy``, merged key by key over its defaults.
     :param divergence: ``"kl"`` or ``"mmd"``, for the next two.
     :param explorer_divergence_coef: the pull of the explorer's policy toward the exploiter's.
@@ -45,7 +47,9 @@ class DecoupledAlgorithm(CollectingAlgorithm):
     :param repeat_prob: in half of the episodes, the chance at each step of holding a random action for a while.
     :param imitation_coef: the weight of the exploiter's imitation of the best episodes.
     :param imitation_steps: for how many gradient steps it imitates them after a new one is found.
-    :param scale_inputs: divide the initial weights for each input of an MLP by that input's bound.
+    :param noise_correlation: for Box actions, that of a Gaussian policy's noise from one step to the next.
+    :param scale_inputs: for an MLP. ``"auto"`` trains it as if its inputs were standardised. ``True`` divides the
+        initial weights for each input by that input's bound.
     """
 
     explorer_class = Setting(explorer_name, fixed=True)
@@ -58,7 +62,8 @@ class DecoupledAlgorithm(CollectingAlgorithm):
     repeat_prob = Setting(number, 0, 1)
     imitation_coef = Setting(number, 0)
     imitation_steps = Setting(integer)
-    scale_inputs = Setting(switch, fixed=True)
+    noise_correlation = Setting(number, 0, 1)
+    scale_inputs = Setting(lambda name, value: value if value == "auto" else switch(name, value), fixed=True)
     _is_new = False
 
     @property
@@ -80,17 +85,14 @@ class DecoupledAlgorithm(CollectingAlgorithm):
         cls = EXPLORERS[self.explorer_class][0]
         self._explorer = explorer = cls(self, self.explorer_kwargs["policy"], self._random, is_explorer=True)
         exploiter = self._main
-        if explorer.policy.squash_output != exploiter.policy.squash_output:
+        if explorer.acts_squashed != exploiter.acts_squashed:
             raise ValueError("squash_output must be the same for the explorer and the exploiter")
-        if self.scale_inputs and not getattr(self._vec_normalize_env, "norm_obs", False):
+        if self.scale_inputs is True and not getattr(self._vec_normalize_env, "norm_obs", False):
             explorer.scale_first_layers()
             exploiter.scale_first_layers()
 
         self._storage = StorageView(self.env, self._vec_normalize_env, self.observation_space)
-        self._replay = None
-        if isinstance(exploiter, OffPolicy):
-            size, prioritized = exploiter.buffer_size, getattr(exploiter, "prioritized_replay", False)
-            self._replay = exploiter.replay = Replay(size, self._storage, self.action_space, self.n_envs, prioritized)
+        self._replay = self._share_replay([one for one in (exploiter, explorer) if isinstance(one, OffPolicy)])
         self._state_keys = Keys(self._reward_space)
         self._best = BestEpisodes(self._storage)
         self._frontier = Frontier(self, self._random, self._state_keys)
@@ -102,11 +104,34 @@ class DecoupledAlgorithm(CollectingAlgorithm):
         self._latest: Rollout | None = None
         return {"explorer": explorer, "exploiter": exploiter}
 
+    def _share_replay(self, learners: list[OffPolicy]) -> Replay | None:
+        if not learners:
+            return None
+        replay = Replay(self, learners[0], self._storage, getattr(self, "prioritized_replay", False))
+        for learner in learners:
+            learner.replay = replay
+            learner.shaping = self._shaping if learner is self._explorer else None
+        return replay
+
+    def _shaping(self) -> tuple[Bonus | None, float, float]:
+        return self._replayed_bonus if self._runner else None, *coefs(self, self._current_progress_remaining)
+
+    def _replayed_bonus(self, rows: np.ndarray) -> np.ndarray:
+        assert self._replay is not None and self._runner is not None
+        if self._storage.space != self._reward_space:  # the replay lacks what the reward sees
+            stored = self._replay.extra("bonus", rows)
+            return np.zeros(len(rows)) if stored is None else stored
+        return self._runner.recompute(transitions_at(self._replay.buffer, rows), self._replay.extra("kept", rows))
+
     def _action_bounds(self) -> tuple[np.ndarray, np.ndarray] | None:
         if not isinstance(self.action_space, spaces.Box):
             return None
         low, high = self.action_space.low.ravel(), self.action_space.high.ravel()
-        return (-np.ones_like(low), np.ones_like(low)) if self.policy.squash_output else (low, high)
+        if self._main.acts_squashed:
+            return -np.ones_like(low), np.ones_like(low)
+        low, high = (np.where(np.abs(bound) < UNBOUNDED, bound, np.nan) for bound in (low, high))
+        low = np.where(np.isnan(low), np.fmin(high - 2, -1), low)  # where bounds say nothing, what a new policy covers
+        return low, np.where(np.isnan(high), np.maximum(low + 2, 1), high)
 
     def _memories(self) -> dict[str, Any]:
         return {"best_episodes": self._best, "frontier": self._frontier}
@@ -116,15 +141,33 @@ class DecoupledAlgorithm(CollectingAlgorithm):
         self._episodes = EpisodeLog(self.n_envs, self._state_keys)
         if self._replay is not None:
             self._replay.cut()
+        if self._runner and isinstance(self._explorer, OffPolicy):
+            self._runner.start_keeping()
         super()._restart()
 
     def _begin_episodes(self, envs: list[int], raw_observations: Observations) -> None:
         self._behaviour.begin_episodes(envs, raw_observations)
+        if self.action_noise is not None:
+            self._vectorized_noise().reset(envs)
 
     def _act(self, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
-        return self._behaviour.act(observations, self._explorer.network, self._main.network)
+        actions, log_probs = self._behaviour.act(observations, self._explorer.network, self._main.network)
+        if self.action_noise is not None:
+            space: Any = self.action_space
+            with self._random:
+                noise = self._vectorized_noise()()
+            actions = actions + (noise * (space.high - space.low) / 2).reshape(actions.shape).astype(np.float32)
+        return actions, log_probs
 
-    def _distribute(self, seen: Transitions, raw: Transitions, log_probs: np.ndarray, bonus: np.ndarray) -> None:
+    def _vectorized_noise(self) -> VectorizedActionNoise:
+        if not isinstance(self.action_noise, VectorizedActionNoise) or self.action_noise.n_envs != self.n_envs:
+            noise: Any = getattr(self.action_noise, "base_noise", self.action_noise)
+            self.action_noise = VectorizedActionNoise(noise, self.n_envs)
+        return self.action_noise
+
+    def _distribute(
+        self, seen: Transitions, raw: Transitions, log_probs: np.ndarray, bonus: np.ndarray, infos: list
+    ) -> None:
         intrinsic_coef, extrinsic_coef = coefs(self, self._current_progress_remaining)
         shaped = replace(seen, rewards=extrinsic_coef * seen.rewards + intrinsic_coef * bonus)
         self._explorer.observe(Rollout(shaped, log_probs, "vtrace" if self._behaviour.is_mixed else None))
@@ -133,7 +176,10 @@ class DecoupledAlgorithm(CollectingAlgorithm):
 
         stored = self._storage.steps(seen, raw)
         if self._replay is not None:
-            self._replay.add(stored)
+            extras: dict[str, np.ndarray] = {}
+            if self._runner and self._runner.keeps:
+                extras = {"kept": self._runner.kept} if self._storage.space == self._reward_space else {"bonus": bonus}
+            self._replay.add(replace(stored, actions=raw.actions), infos, **extras)
         for episode in self._episodes.add(stored, raw):
             if self.imitation_coef:
                 self._best.add(episode, self.imitation_steps)

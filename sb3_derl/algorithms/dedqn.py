@@ -9,17 +9,14 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
-from sb3_derl.algorithms.decoupled import DecoupledAlgorithm
+from sb3_derl.algorithms.replaying import ReplayingAlgorithm
 from sb3_derl.common.settings import names_mistakes
-from sb3_derl.common.storage import File, load_pickle, save_pickle
 from sb3_derl.learning.q_learning import QLearner
 from sb3_derl.learning.settings import DQNSettings
 from sb3_derl.rewards.registry import RewardChoice
 
-_REPLAY = "replay buffer"
 
-
-class DeDQN(DQNSettings, DecoupledAlgorithm):
+class DeDQN(DQNSettings, ReplayingAlgorithm):
     """A DQN exploiter learns from a replay of the explorer's steps."""
 
     policy_aliases = DQN.policy_aliases
@@ -72,28 +69,16 @@ class DeDQN(DQNSettings, DecoupledAlgorithm):
         repeat_prob: float = 0.05,
         imitation_coef: float = 1.0,
         imitation_steps: int = 500,
-        scale_inputs: bool = True,
+        noise_correlation: float = 0.0,
+        normalize_values: bool = False,
+        scale_inputs: bool | str = True,
     ) -> None:
         super().__init__(locals())
 
     def _check_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         if not isinstance(action_space, spaces.Discrete):
-            raise ValueError(f"DeDQN supports only Discrete actions, not {action_space}. Use DeA2C or DePPO.")
+            raise ValueError(f"DeDQN supports only Discrete actions, not {action_space}. Use DeSAC or DePPO.")
         super()._check_spaces(observation_space, action_space)
 
     q_net = property(lambda self: self.policy.q_net)
     q_net_target = property(lambda self: self.policy.q_net_target)
-    replay_buffer = property(lambda self: self.exploiter.replay_buffer)
-
-    def save_replay_buffer(self, path: File) -> None:
-        """Save the replayed steps and their priorities, which ``save`` leaves out."""
-        save_pickle(path, _REPLAY, self.exploiter.replay.state())
-
-    def load_replay_buffer(self, path: File, truncate_last_traj: bool = True) -> None:
-        """Replace the replayed steps. They may come from another number of environments.
-
-        :param truncate_last_traj: end the episodes that were in progress. A reset does that in any case.
-        """
-        self.exploiter.replay.load(load_pickle(path, _REPLAY))
-        if truncate_last_traj:
-            self.exploiter.replay.cut()

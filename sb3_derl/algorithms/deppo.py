@@ -75,6 +75,8 @@ class DePPO(PPOSettings, DecoupledAlgorithm):
         repeat_prob: float = 0.05,
         imitation_coef: float = 1.0,
         imitation_steps: int = 500,
-        scale_inputs: bool = True,
+        noise_correlation: float = 0.0,
+        normalize_values: bool = False,
+        scale_inputs: bool | str = True,
     ) -> None:
         super().__init__(locals())

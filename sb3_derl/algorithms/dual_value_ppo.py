@@ -91,6 +91,7 @@ class DualValuePPO(PPOSettings, CollectingAlgorithm):
 
     policy_aliases = PPO.policy_aliases
     main_class = _DualValueLearner
+    scale_inputs = False
     intrinsic_gamma = Setting(number, 0, 1)
     episodic_intrinsic = Setting(switch)
 
@@ -130,6 +131,7 @@ class DualValuePPO(PPOSettings, CollectingAlgorithm):
         extrinsic_coef: float | Schedule = 2.0,
         intrinsic_gamma: float = 0.99,
         episodic_intrinsic: bool = False,
+        normalize_values: bool = False,
     ) -> None:
         super().__init__(locals())
 
@@ -143,6 +145,8 @@ class DualValuePPO(PPOSettings, CollectingAlgorithm):
     def _act(self, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
         return self._main.network.act(observations, self._random)
 
-    def _distribute(self, seen: Transitions, raw: Transitions, log_probs: np.ndarray, bonus: np.ndarray) -> None:
+    def _distribute(
+        self, seen: Transitions, raw: Transitions, log_probs: np.ndarray, bonus: np.ndarray, infos: list
+    ) -> None:
         rewards = np.stack([seen.rewards, self._scale(bonus, self.intrinsic_gamma)], axis=-1)
         self._main.observe(Rollout(replace(seen, rewards=rewards), log_probs, latest=self._last_obs))

@@ -18,6 +18,8 @@ from sb3_derl.learning.learner import Learner
 from sb3_derl.rewards.runner import RewardRunner
 
 _COUNTERS = ("num_timesteps", "_total_timesteps", "_episode_num", "_current_progress_remaining")
+#: How a model behaved whose file lacks these settings.
+_BEFORE_THEY_EXISTED = {"noise_correlation": 0.0, "normalize_values": False}
 _EPISODE_LOGS = ("ep_info_buffer", "ep_success_buffer")
 _ARCHITECTURE = ("policy", "policy_kwargs", "use_sde", "use_rms_prop", "explorer_class")
 
@@ -94,7 +96,8 @@ class SavedAlgorithm(BaseAlgorithm):
         data = check_stamp(stored, _kind(cls), path)
         if missing := [name for name in data["setting_names"] if name not in data and name not in kwargs]:
             raise ValueError(f"Could not read {', '.join(missing)} from {path}. Pass a value for each to load().")
-        settings = _changed({name: data[name] for name in data["setting_names"] if name in data}, kwargs, path)
+        saved = {name: value for name, value in _BEFORE_THEY_EXISTED.items() if hasattr(cls, name)}
+        settings = _changed(saved | {name: data[name] for name in data["setting_names"] if name in data}, kwargs, path)
         model = cls(settings.pop("policy"), env, device=device, _init_setup_model=False, **settings)  # type: ignore[call-arg]
         cls._restore(model, data, tensors, path, force_reset)
         return model

@@ -11,7 +11,8 @@ from sb3_derl.common.arrays import Observations, leaves
 from sb3_derl.common.checks import integer
 
 _SUPPORTED = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_STANDS_FOR_INFINITY = 1e8
+#: A bound this large stands for infinity.
+UNBOUNDED = 1e8
 
 
 def parts(space: spaces.Space) -> Any:
@@ -38,14 +39,21 @@ def is_float(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)
 
 
+def is_picture(space: spaces.Space) -> bool:
+    """One of SB3's images, or floats with a few channels, first or last, and at least 16 pixels a side."""
+    if is_float(space) and len(shape := space.shape or ()) == 3:
+        return min(shape[0], shape[2]) <= 16 <= min(shape[1], max(shape[0], shape[2]))
+    return is_image_space(space)
+
+
 def is_bounded(space: spaces.Box) -> bool:
-    return bool((np.maximum(np.abs(space.low), np.abs(space.high)) < _STANDS_FOR_INFINITY).all())
+    return bool((np.maximum(np.abs(space.low), np.abs(space.high)) < UNBOUNDED).all())
 
 
 def magnitudes(space: spaces.Box) -> np.ndarray:
     """How large each axis can be, and 1 where its bounds do not say."""
     bounds = np.maximum(np.abs(space.low), np.abs(space.high))
-    return np.where((bounds > 0) & (bounds < _STANDS_FOR_INFINITY), bounds, 1).astype(np.float32)
+    return np.where((bounds > 0) & (bounds < UNBOUNDED), bounds, 1).astype(np.float32)
 
 
 def is_countable(space: spaces.Space) -> bool:

@@ -98,11 +98,11 @@ class BestEpisodes:
         cut_rows = table["is_cut"][episodes].nonzero()[0]
         cut = episodes[cut_rows]
         return Examples(
-            view.observations(take(table["observations"], rows)),
+            view.normalize_obs(take(table["observations"], rows)),
             table["actions"][rows],
             table["returns"][rows],
             cut_rows,
-            view.observations(take(table["ends"], cut)),
+            view.normalize_obs(take(table["ends"], cut)),
             gamma ** (table["lengths"][cut] - steps[cut_rows]),
         )
 
@@ -116,7 +116,9 @@ class BestEpisodes:
             "starts": lengths.cumsum() - lengths,
             "observations": join([kept["observations"] for kept in self.kept]),
             "actions": join([kept["actions"] for kept in self.kept]),
-            "returns": discounted_sum(self._view.rewards(join([kept["rewards"] for kept in self.kept])), discounts),
+            "returns": discounted_sum(
+                self._view.normalize_reward(join([kept["rewards"] for kept in self.kept])), discounts
+            ),
             "is_cut": np.array([kept["cut_off_at"] is not None for kept in self.kept]),
             "ends": each(lambda *arrays: np.array(arrays), *ends),
         }

@@ -21,7 +21,7 @@ class StorageView:
         self.follow(env, normalizer, observation_space)
 
     def follow(self, env: VecEnv | None, normalizer: VecNormalize | None, observation_space: Any) -> None:
-        self._normalizer = normalizer
+        self._normalizer, self.normalizes = normalizer, normalizer is not None
         self._raw = normalizer is not None and normalizer.norm_obs and not _reshapes(env, normalizer)
         self.space = raw_observation_space(env) if env is not None and self._raw else observation_space
 
@@ -34,10 +34,10 @@ class StorageView:
             source.observations, seen.actions, source.next_observations, raw.rewards, seen.terminated, seen.truncated
         )
 
-    def observations(self, stored: Observations) -> Observations:
+    def normalize_obs(self, stored: Observations) -> Observations:
         return self._normalizer.normalize_obs(stored) if self._normalizer is not None and self._raw else stored
 
-    def rewards(self, stored: np.ndarray) -> np.ndarray:
+    def normalize_reward(self, stored: np.ndarray) -> np.ndarray:
         return stored if self._normalizer is None else self._normalizer.normalize_reward(stored)
 
 

@@ -4,14 +4,16 @@ from abc import ABC, abstractmethod
 from typing import Any, Protocol
 
 import numpy as np
+from gymnasium import spaces
 
 from sb3_derl.common.arrays import Observations, take
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.data.episodes import MAX_STEPS, Episode
+from sb3_derl.exploration.correlated_noise import CorrelatedNoise
 
 
 class Actor(Protocol):
-    def act(self, observations: Observations, random: Randomness) -> tuple[np.ndarray, np.ndarray]:
+    def act(self, observations: Observations, random: Randomness, noise: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """An action for each environment, flat and unclipped, and its log-probability."""
 
 
@@ -49,11 +51,15 @@ class Behaviour:
         self._any_exploits = False
         self._taking_part: list[list[Strategy]] = [[] for _ in range(model.n_envs)]
         self._ages = [0] * model.n_envs
+        is_box = isinstance(model.action_space, spaces.Box)
+        self._noise = CorrelatedNoise(model.n_envs, spaces.flatdim(model.action_space)) if is_box else None
         #: Whether anything but the explorer may be acting.
         self.is_mixed = False
 
     def begin_episodes(self, envs: list[int], raw_observations: Observations | None) -> None:
         share, strategies = self._model.exploiter_share, [strategy for strategy in self.strategies if strategy.is_on]
+        if self._noise:
+            self._noise.begin(envs)
         self.is_mixed = bool(share or strategies or self._any_exploits or any(self._taking_part))
         for env in envs if self.is_mixed else ():
             self._exploits[env] = exploits = self._random.rng.random() < share
@@ -64,9 +70,10 @@ class Behaviour:
 
     def act(self, observations: Observations, explorer: Actor, exploiter: Actor) -> tuple[np.ndarray, np.ndarray]:
         """An action for each environment, and the log-probability that whoever chose it gave it."""
-        actions, log_probs = explorer.act(observations, self._random)
+        noise = self._noise and self._noise.draw(self._model.noise_correlation, self._random.rng)
+        actions, log_probs = explorer.act(observations, self._random, noise)
         if self._any_exploits:
-            own_actions, own_log_probs = exploiter.act(observations, self._random)
+            own_actions, own_log_probs = exploiter.act(observations, self._random, noise)
             actions[self._exploits] = own_actions[self._exploits]
             log_probs[self._exploits] = own_log_probs[self._exploits]
         for env, strategies in enumerate(self._taking_part):

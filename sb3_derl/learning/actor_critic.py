@@ -56,15 +56,15 @@ class ActorCritic(OnPolicySettings, Learner, OnPolicyAlgorithm):
         return actor_critic_network(self.policy)
 
     def restart(self) -> None:
+        super().restart()
         self._parts: list[Rollout] = []
-        self._steps = 0
 
     def steps_wanted(self) -> int:
         return max(self.n_steps - self._steps, 0)
 
     def observe(self, rollout: Rollout) -> None:
+        super().observe(rollout)
         self._parts.append(rollout)
-        self._steps += len(rollout.log_probs)
 
     def _update(self) -> None:
         parts = self._parts
@@ -87,7 +87,7 @@ class ActorCritic(OnPolicySettings, Learner, OnPolicyAlgorithm):
         policy_loss = self._policy_loss(batch, now.log_probs, self.tensor(self._weighted_advantages(batch)))
         value_loss = self._value_loss(batch, now.values)
         entropy_loss = -now.entropy.mean()
-        loss = policy_loss + self.vf_coef * value_loss + self.ent_coef * entropy_loss
+        loss = policy_loss + self.vf_coef / self.network.unit**2 * value_loss + self.ent_coef * entropy_loss
         self._descend(self.policy.optimizer, self._with_terms(loss, batch.observations, inputs), self.max_grad_norm)
         self._losses.update(policy_loss=policy_loss, value_loss=value_loss, entropy_loss=entropy_loss)
 
@@ -112,6 +112,7 @@ class ActorCritic(OnPolicySettings, Learner, OnPolicyAlgorithm):
         next_values[cut] = self.values(take(steps.next_observations, cut))
         rho = ratios(log_probs.reshape(shape) - rollout.log_probs)
         advantages, returns, policy_weights, value_weights = self._targets(rollout, values, next_values, rho)
+        self._observe_targets(returns)
         self.latest = Batch(
             observations,
             actions,

@@ -1,5 +1,6 @@
 """Action distributions: as plain tensors, and the divergences between two."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch.distributions import Bernoulli, Normal
 #: A policy's choices in a batch of states: a Gaussian, or log-probabilities for each independent choice.
 Choices = Normal | list[th.Tensor]
 
+_LOG_TWO_PI = math.log(2 * math.pi)
 _MMD_SAMPLES = 16
 _LOWEST = th.finfo(th.float32).min
 
@@ -21,6 +23,11 @@ def choices_of(distribution: Distribution) -> Choices:
     if isinstance(inner, Bernoulli):
         return list(th.stack([th.zeros_like(inner.logits), inner.logits], dim=-1).log_softmax(dim=-1).unbind(dim=1))
     return [part.logits for part in (inner if isinstance(inner, list) else [inner])]
+
+
+def gaussian_log_prob(noise: Any, log_scales: Any) -> Any:
+    """The log-density of standard normal ``noise`` once it is stretched by ``exp(log_scales)``: arrays or tensors."""
+    return (-0.5 * (noise * noise + _LOG_TWO_PI) - log_scales).sum(1)
 
 
 def kl(own: Any, other: Any) -> th.Tensor:

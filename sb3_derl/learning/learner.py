@@ -4,6 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import MutableMapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,13 +13,15 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.utils import update_learning_rate
 from torch import nn
 
-from sb3_derl.common.arrays import Observations, as_tensors
+from sb3_derl.common.arrays import Observations, as_tensors, flatten
 from sb3_derl.common.checks import check_arguments
+from sb3_derl.common.encoding import FlatInputs
 from sb3_derl.common.fast.adam import GradientStep
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.common.settings import Setting
@@ -28,9 +31,10 @@ from sb3_derl.data.best_episodes import Examples
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.learning.distributions import Choices
 from sb3_derl.learning.networks import Network
+from sb3_derl.learning.scaling import InputScaling, ValueScaling
 from sb3_derl.learning.settings import LearnerSettings, stock_defaults
 
-_PLAIN_LAYERS = (nn.Linear, nn.Conv2d, nn.ReLU, nn.Tanh, nn.Flatten, nn.Sequential, nn.ModuleDict)
+_PLAIN_LAYERS = (nn.Linear, nn.GroupNorm, nn.Conv2d, nn.ReLU, nn.Tanh, nn.Flatten, nn.Sequential, nn.ModuleDict)
 _COUNTERS = ("num_timesteps", "_n_updates", "_n_calls")
 
 
@@ -71,6 +75,12 @@ def is_stock(policy: nn.Module) -> bool:
     )
 
 
+def _are_free(layers: list[Any]) -> bool:
+    return bool(layers) and all(
+        type(x) is nn.Linear and x.weight.requires_grad and x.bias.requires_grad for x in layers
+    )
+
+
 class Learner(LearnerSettings, BaseAlgorithm, ABC):
     """Comes before a stock algorithm in a subclass's bases.
 
@@ -102,7 +112,10 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
         self.random, self.terms = random, list[LossTerm]()
         self._descend = GradientStep()
         self._losses: dict[str, Any] = {}
+        self._input_scaling, self._value_scaling = InputScaling(self.observation_space), ValueScaling()
         self.inspect()
+        if self._scales_inputs:
+            self._input_scaling.trust(self.network.first_layers())
         self.restart()
         self._scratch = None
 
@@ -120,7 +133,7 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
 
     def _stock_arguments(self) -> dict[str, Any]:
         """The stock algorithm's arguments for a learner like this one."""
-        arguments = {name: self.settings_home[name] for name in stock_defaults(self.stock)}
+        arguments = {name: self.settings_home.get(name, value) for name, value in stock_defaults(self.stock).items()}
         return {**arguments, "policy_kwargs": copy.copy(arguments["policy_kwargs"])}
 
     def _setup_lr_schedule(self) -> None:
@@ -130,21 +143,28 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
         """Take the policy as it now is: a script may have changed it."""
         self._has_modes = not is_stock(self.policy)  # dropout and the like behave differently in training
         self.network = self._make_network()
+        # A custom policy may use its layers in any way, and a frozen layer must stay exactly as it is.
+        is_known = type(self.policy).__module__.startswith("stable_baselines3.")
+        first, last = (self.network.first_layers(), self.network.value_heads()) if is_known else ([], [])
+        self._scales_inputs = self._model.scale_inputs == "auto" and _are_free(first) and FlatInputs.fits(self.policy)
+        self._may_scale_values = _are_free(last)
 
     @abstractmethod
     def _make_network(self) -> Network: ...
 
-    @abstractmethod
     def restart(self) -> None:
         """The next steps do not follow on from the last ones."""
+        self._steps = 0
 
     @abstractmethod
     def steps_wanted(self) -> int:
         """How many more vector steps may pass before the next update. 0 when it is due."""
 
-    @abstractmethod
     def observe(self, rollout: Rollout) -> None:
         """Take in the next steps."""
+        self._steps += len(rollout.log_probs)
+        if self._scales_inputs:
+            self._input_scaling.observe(flatten(rollout.steps.observations), rollout.log_probs.size)
 
     @abstractmethod
     def _update(self) -> None:
@@ -163,13 +183,22 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
         for optimizer in self._optimizers():
             update_learning_rate(optimizer, learning_rate)
         self._set_training(False)
-        with self.random:
+        with self.random, ExitStack() as stack:
+            if self._scales_inputs:
+                stack.enter_context(self._input_scaling.entered(self.network.first_layers()))
+            if self.normalize_values and self._may_scale_values:
+                self.network.unit = stack.enter_context(self._value_scaling.entered(self.network.value_heads()))
+                stack.callback(setattr, self.network, "unit", 1.0)
             self._update()
         self._set_training(False)
         if self._losses:
             self._record(learning_rate=learning_rate, n_updates=self._n_updates)
             self._record(**{name: loss.item() for name, loss in self._losses.items()})
             self._losses = {}
+
+    def _observe_targets(self, targets: np.ndarray) -> None:
+        if self.normalize_values:
+            self._value_scaling.observe(targets)
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return [self.policy.optimizer]
@@ -182,14 +211,20 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
                 loss = loss + coef * value
         return loss
 
+    @property
+    def acts_squashed(self) -> bool:
+        """Whether its actions run from -1 to 1, rather than in the environment's units."""
+        return self.policy.squash_output and isinstance(self, OnPolicyAlgorithm)
+
     def renew_noise(self, step: int) -> None:
-        """Draw gSDE's noise anew, if that is due."""
+        """Draw gSDE's noise anew if that is due, ``step`` steps after the last that it observed."""
+        step += self._steps
         if step == 0 or (self.sde_sample_freq > 0 and step % self.sde_sample_freq == 0):
             with self.random:
                 self.policy.reset_noise(self.n_envs)  # type: ignore[operator]
 
     def inputs(self, observations: Observations) -> Any:
-        return self.network.inputs(observations)
+        return self.network.inputs(self._input_scaling(observations))
 
     def choices(self, inputs: Any) -> Choices:
         """The policy in these states."""
@@ -231,10 +266,14 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """Everything else that is saved, as plain data."""
-        return {name: getattr(self, name) for name in _COUNTERS if hasattr(self, name)}
+        counters = {name: getattr(self, name) for name in _COUNTERS if hasattr(self, name)}
+        return {**counters, "inputs": self._input_scaling.state_dict(), "values": self._value_scaling.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update({name: state[name] for name in _COUNTERS if name in state})
+        if "inputs" in state:
+            self._input_scaling.load_state_dict(state["inputs"])
+            self._value_scaling.load_state_dict(state["values"])
         if self.use_sde:
             with self.random:
                 self.policy.reset_noise()  # type: ignore[operator]
@@ -246,10 +285,13 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
         stock: Any = self.stock(
             self.policy_class, None, **shared, **self._exported_arguments(), _init_setup_model=False
         )  # type: ignore[call-arg]
-        names = ("observation_space", "action_space", "n_envs", "policy", *self.tensor_names(), *_COUNTERS)
-        vars(stock).update({name: getattr(self, name) for name in names if hasattr(self, name) and "." not in name})
+        vars(stock).update(self._exported_attributes())
         with atomic_write(path, ".zip") as file:
             stock.save(file, exclude, include)
+
+    def _exported_attributes(self) -> dict[str, Any]:
+        names = ("observation_space", "action_space", "n_envs", "policy", *_COUNTERS)
+        return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
     def _exported_arguments(self) -> dict[str, Any]:
         return self._stock_arguments()

@@ -39,6 +39,21 @@ def q_loss(values: th.Tensor, targets: th.Tensor, huber: bool, weights: th.Tenso
     return _weighted(measure(values, targets.detach(), reduction="none"), weights)
 
 
+def critics_loss(values: th.Tensor, targets: th.Tensor) -> th.Tensor:
+    """``0.5 E[(Q(s, a) - y)^2]``, summed over the critics. The values are ``[steps, critics]``."""
+    return F.mse_loss(values, targets.detach()[:, None].expand_as(values)) * (0.5 * values.shape[1])
+
+
+def soft_policy_loss(log_probs: th.Tensor, values: th.Tensor, temperature: float) -> th.Tensor:
+    """``E[temperature log pi(a|s) - min Q(s, a)]``, for the policy's own actions (Haarnoja et al., 2018)."""
+    return (temperature * log_probs - values.min(dim=1).values).mean()
+
+
+def temperature_loss(log_temperature: th.Tensor, log_probs: th.Tensor, target_entropy: float) -> th.Tensor:
+    """``-log(temperature) E[log pi(a|s) + target]``, which warms a policy that has too little entropy."""
+    return (log_temperature * -(log_probs.detach().mean() + target_entropy)).sum()
+
+
 def self_imitation_loss(log_probs: th.Tensor, values: th.Tensor, returns: th.Tensor) -> th.Tensor:
     """``-E[max(R - V, 0) log pi(a|s)]``: copy an action as far as it beat its state's value (Oh et al., 2018)."""
     return policy_gradient_loss(log_probs, (returns - values).clamp(min=0).detach())

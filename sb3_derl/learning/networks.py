@@ -1,6 +1,5 @@
 """How a learner runs its policy, to act and to learn: through SB3's methods, or for a plain MLP by a shortcut."""
 
-import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -16,9 +15,7 @@ from sb3_derl.common.arrays import Observations, as_array, as_tensors
 from sb3_derl.common.encoding import FlatInputs
 from sb3_derl.common.fast.mlp import Chain, fits
 from sb3_derl.common.randomness import Randomness
-from sb3_derl.learning.distributions import Choices, choices_of
-
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+from sb3_derl.learning.distributions import Choices, choices_of, gaussian_log_prob
 
 
 class Evaluation(NamedTuple):
@@ -36,8 +33,13 @@ class Network(ABC):
         self._policy, self._device = policy, policy.device
         self._flat: FlatInputs | None = None
         self._chains: list[Chain] = []
+        #: What the value heads' outputs are multiplied by.
+        self.unit = 1.0
 
-    def _chain(self, layers: list[nn.Module]) -> Chain:
+    def in_units(self, values: th.Tensor) -> th.Tensor:
+        return values if self.unit == 1 else values * self.unit
+
+    def _chain(self, layers: Any) -> Chain:
         self._flat = self._flat or FlatInputs(self._policy.observation_space)
         self._chains.append(Chain(self._flat, layers))
         return self._chains[-1]
@@ -54,8 +56,11 @@ class Network(ABC):
             self._policy.set_training_mode(False)
 
     @abstractmethod
-    def act(self, observations: Observations, random: Randomness) -> tuple[np.ndarray, np.ndarray]:
-        """An action for each environment, flat and unclipped, and its log-probability."""
+    def act(self, observations: Observations, random: Randomness, noise: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """An action for each environment, flat and unclipped, and its log-probability.
+
+        A Gaussian policy uses ``noise``, if that is given, in place of its own standard normal draws.
+        """
 
     @abstractmethod
     def choices(self, inputs: Any) -> Choices: ...
@@ -67,6 +72,10 @@ class Network(ABC):
     def first_layers(self) -> list[Any]:
         """The layers that take the extracted features."""
 
+    @abstractmethod
+    def value_heads(self) -> list[Any]:
+        """The layers that give the values."""
+
 
 def _bodies(policy: Any) -> tuple[list[nn.Module], list[nn.Module]]:
     bodies = policy.mlp_extractor
@@ -75,17 +84,21 @@ def _bodies(policy: Any) -> tuple[list[nn.Module], list[nn.Module]]:
 
 class ActorCriticNetwork(Network):
     @th.no_grad()
-    def act(self, observations: Observations, random: Randomness) -> tuple[np.ndarray, np.ndarray]:
+    def act(self, observations: Observations, random: Randomness, noise: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        if noise is not None and type(self._policy.action_dist) is DiagGaussianDistribution:
+            gaussian: Any = self.choices(self.inputs(observations))
+            mean, std = as_array(gaussian.loc), as_array(gaussian.scale)
+            return mean + std * noise, gaussian_log_prob(noise, np.log(std))
         with random:
             actions, _, log_probs = self._policy(self.inputs(observations))
         return as_array(actions.flatten(1) if actions.ndim > 2 else actions), as_array(log_probs)
 
     def evaluate(self, inputs: Any, actions: th.Tensor) -> Evaluation:
         values, log_probs, entropy = self._policy.evaluate_actions(inputs, actions)
-        return Evaluation(values, log_probs, -log_probs if entropy is None else entropy)
+        return Evaluation(self.in_units(values), log_probs, -log_probs if entropy is None else entropy)
 
     def values(self, inputs: Any) -> th.Tensor:
-        return self._policy.predict_values(inputs)
+        return self.in_units(self._policy.predict_values(inputs))
 
     def choices(self, inputs: Any) -> Choices:
         return choices_of(self._policy.get_distribution(inputs))
@@ -96,6 +109,9 @@ class ActorCriticNetwork(Network):
     def first_layers(self) -> list[Any]:
         return [layers[0] for layers in _bodies(self._policy)]
 
+    def value_heads(self) -> list[Any]:
+        return [self._policy.value_net]
+
 
 class MlpActorCritic(ActorCriticNetwork):
     def __init__(self, policy: Any) -> None:
@@ -103,25 +119,25 @@ class MlpActorCritic(ActorCriticNetwork):
         self._actor, self._critic = map(self._chain, _bodies(policy))
         self._gaussian = type(policy.action_dist) is DiagGaussianDistribution
 
-    def act(self, observations: Observations, random: Randomness) -> tuple[np.ndarray, np.ndarray]:
+    def act(self, observations: Observations, random: Randomness, noise: Any = None) -> tuple[np.ndarray, np.ndarray]:
         outputs = self._actor.numpy(observations)
         if self._gaussian:
             log_std = self._policy.log_std.detach().numpy()
-            noise = random.rng.standard_normal(outputs.shape, dtype=np.float32)
-            return outputs + noise * np.exp(log_std), -(0.5 * noise**2 + log_std + _LOG_ROOT_TWO_PI).sum(axis=1)
+            noise = random.rng.standard_normal(outputs.shape, dtype=np.float32) if noise is None else noise
+            return outputs + noise * np.exp(log_std), gaussian_log_prob(noise, log_std)
         actions = (outputs + random.rng.gumbel(size=outputs.shape)).argmax(axis=1)
         return actions, outputs[np.arange(len(actions)), actions] - np.logaddexp.reduce(outputs, axis=1)
 
     def evaluate(self, inputs: Any, actions: th.Tensor) -> Evaluation:
         choices = self.choices(inputs)
         if isinstance(choices, Normal):
-            return Evaluation(self._critic(inputs), choices.log_prob(actions).sum(dim=1), choices.entropy().sum(dim=1))
+            return Evaluation(self.values(inputs), choices.log_prob(actions).sum(dim=1), choices.entropy().sum(dim=1))
         (log_probs,) = choices
         entropy = -(log_probs.exp() * log_probs).sum(dim=1)
-        return Evaluation(self._critic(inputs), log_probs.gather(1, actions.view(-1, 1)).view(-1), entropy)
+        return Evaluation(self.values(inputs), log_probs.gather(1, actions.view(-1, 1)).view(-1), entropy)
 
     def values(self, inputs: Any) -> th.Tensor:
-        return self._critic(inputs)
+        return self.in_units(self._critic(inputs))
 
     def choices(self, inputs: Any) -> Choices:
         if self._gaussian:
@@ -138,31 +154,44 @@ def actor_critic_network(policy: Any) -> ActorCriticNetwork:
 
 
 class QNetwork(Network):
-    """It acts greedily. Where a policy is asked for, that is the softmax of its values."""
+    """It acts greedily, but for a chance of ``epsilon``. Where a policy is asked for, that is its values' softmax."""
+
+    epsilon = 0.0
 
     def __init__(self, policy: Any) -> None:
         super().__init__(policy)
-        self.online, self.target = policy.q_net, policy.q_net_target
+        self._online, self._target = policy.q_net, policy.q_net_target
         classes = (dqn.DQNPolicy, dqn.MultiInputPolicy)
-        if type(policy) in classes and fits(policy, classes, self.online.q_net):
-            self.online, self.target = self._chain(self.online.q_net), self._chain(self.target.q_net)
+        if type(policy) in classes and fits(policy, classes, self._online.q_net):
+            self._online, self._target = self._chain(self._online.q_net), self._chain(self._target.q_net)
 
-    def act(self, observations: Observations, random: Randomness) -> tuple[np.ndarray, np.ndarray]:
+    def values(self, inputs: Any, target: bool = False) -> th.Tensor:
+        return self.in_units((self._target if target else self._online)(inputs))
+
+    def act(self, observations: Observations, random: Randomness, noise: Any = None) -> tuple[np.ndarray, np.ndarray]:
         if self._chains:
-            values = self.online.numpy(observations)
+            values = self._online.numpy(observations)
         else:
             with th.no_grad():
-                values = as_array(self.online(self.inputs(observations)))
-        return values.argmax(axis=1), np.zeros(len(values), np.float32)
+                values = as_array(self.values(self.inputs(observations)))
+        best, (count, n_actions) = values.argmax(axis=1), values.shape
+        if not self.epsilon:
+            return best, np.zeros(count, np.float32)
+        strays, choices = random.rng.random((2, count))
+        actions = np.where(strays < self.epsilon, (choices * n_actions).astype(int), best)
+        return actions, np.log(self.epsilon / n_actions + (1 - self.epsilon) * (actions == best), dtype=np.float32)
 
     def choices(self, inputs: Any) -> Choices:
-        return [self.online(inputs).log_softmax(dim=1)]
+        return [self.values(inputs).log_softmax(dim=1)]
 
     def log_probs(self, inputs: Any, actions: th.Tensor) -> th.Tensor:
-        return of_actions(self.online(inputs).log_softmax(dim=1), actions)
+        return of_actions(self.values(inputs).log_softmax(dim=1), actions)
 
     def first_layers(self) -> list[Any]:
         return [self._policy.q_net.q_net[0], self._policy.q_net_target.q_net[0]]
+
+    def value_heads(self) -> list[Any]:
+        return [self._policy.q_net.q_net[-1], self._policy.q_net_target.q_net[-1]]
 
 
 def of_actions(values: th.Tensor, actions: th.Tensor) -> th.Tensor:

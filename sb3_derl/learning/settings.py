@@ -7,7 +7,7 @@ from typing import Any
 from stable_baselines3.common.type_aliases import Schedule, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import FloatSchedule
 
-from sb3_derl.common.checks import choice, integer, mapping, number, optional, positive, switch
+from sb3_derl.common.checks import choice, integer, mapping, number, optional, positive, read_numbers, switch
 from sb3_derl.common.settings import Setting, anything
 
 #: A third value for ``normalize_advantage``.
@@ -38,6 +38,14 @@ def _normalization(name: str, value: Any) -> bool | str:
     return choice(name, value, [SOFT]) if isinstance(value, str) else bool(value)
 
 
+def _temperature(name: str, value: Any) -> Any:
+    if not (isinstance(value, str) and value.startswith("auto")):
+        return number(name, read_numbers(value), 0)
+    if value != "auto":
+        positive(f"the start of {name}", read_numbers(value.removeprefix("auto_")))
+    return value
+
+
 def _frequency(name: str, value: Any) -> TrainFreq:
     count, unit = value if isinstance(value, list | tuple) else (value, "step")  # JSON and YAML have no tuples
     unit = choice(f"unit of {name}", getattr(unit, "value", unit), ["step", "episode"])
@@ -49,6 +57,7 @@ class LearnerSettings:
     :param gamma: the discount.
     :param policy_kwargs: the policy's arguments, merged key by key over ours.
     :param max_grad_norm: where the gradient is clipped.
+    :param normalize_values: learn values in units of their recent size, so that large rewards do no harm.
     :param use_sde: explore with gSDE, for Box actions.
     :param sde_sample_freq: the steps between two draws of gSDE's noise. -1 draws once for each rollout.
     """
@@ -57,6 +66,7 @@ class LearnerSettings:
     gamma = Setting(number, 0, 1)
     n_steps = Setting(integer)
     policy_kwargs = Setting(mapping, fixed=True)
+    normalize_values = Setting(switch)
 
     @property
     def lr_schedule(self) -> Schedule:
@@ -122,8 +132,8 @@ class OffPolicySettings(LearnerSettings):
     :param tau: how far a target network moves toward its online one in an update.
     :param train_freq: the vector steps between updates, or a pair such as ``(1, "episode")``.
     :param gradient_steps: the gradient steps in one update. -1 takes one for each new step.
-    :param replay_buffer_class: ignored, with a warning.
-    :param replay_buffer_kwargs: ignored, with a warning.
+    :param replay_buffer_class: such as ``HerReplayBuffer``. It draws its own steps, so ``n_steps`` does not apply.
+    :param replay_buffer_kwargs: its arguments.
     :param optimize_memory_usage: ignored, with a warning.
     """
 
@@ -141,7 +151,7 @@ class OffPolicySettings(LearnerSettings):
 
 class DQNSettings(OffPolicySettings):
     """:param target_update_interval: the steps between two updates of the target network.
-    :param exploration_fraction: ignored, with a warning: the explorer does the exploring.
+    :param exploration_fraction: ignored, with a warning, except in the ``explorer_kwargs`` of a DQN explorer.
     :param exploration_initial_eps: the same.
     :param exploration_final_eps: the same.
     :param double_q: let the online network choose the action that the target network values.
@@ -156,3 +166,19 @@ class DQNSettings(OffPolicySettings):
     double_q = Setting(switch)
     prioritized_replay = Setting(switch, fixed=True)
     huber_loss = Setting(switch)
+
+
+class SACSettings(OffPolicySettings):
+    """:param target_update_interval: the gradient steps between two updates of the target critics.
+    :param action_noise: added to every action that either learner takes, on the scale from -1 to 1.
+    :param ent_coef: the temperature: a number, ``"auto"`` to learn it, or ``"auto_0.1"`` to start from 0.1.
+    :param target_entropy: what a learned temperature aims at. ``"auto"`` is minus the size of an action.
+    :param use_sde_at_warmup: ignored, with a warning: the explorer acts from the first step.
+    """
+
+    action_noise = Setting(anything)
+    ent_coef = Setting(_temperature)
+    target_entropy = Setting(lambda name, value: value if value == "auto" else number(name, read_numbers(value)))
+    use_sde = Setting(switch, fixed=True)
+    sde_sample_freq = Setting(integer, -1)
+    use_sde_at_warmup = Setting(switch, fixed=True)

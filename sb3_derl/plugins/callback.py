@@ -9,12 +9,14 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.vec_env import DummyVecEnv, is_vecenv_wrapped
 
+from sb3_derl.common.checks import switch
+from sb3_derl.common.settings import names_mistakes
 from sb3_derl.data.recorder import Tap
-from sb3_derl.plugins.shaper import Shaper
+from sb3_derl.plugins.fresh import FreshSampler
+from sb3_derl.plugins.shaper import AUTO, Shaper, check_coefs
 from sb3_derl.plugins.wrapper import VecIntrinsicReward
 from sb3_derl.rewards import IntrinsicReward
 from sb3_derl.rewards.registry import RewardChoice, checked_reward
-from sb3_derl.rewards.runner import coefs
 
 _STATE = "intrinsic_reward_state"  # the model's attribute, and so a name in saved files
 _BATCH = 512  # transitions scored at once on an on-policy host
@@ -29,7 +31,7 @@ class _LiveState:
         self.shaper, self.env = shaper, env
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return dict, (self.shaper.runner.state(),)
+        return dict, (self.shaper.state(),)
 
 
 class IntrinsicRewardCallback(BaseCallback):
@@ -39,28 +41,34 @@ class IntrinsicRewardCallback(BaseCallback):
 
     :param intrinsic_reward: a registered name, an ``IntrinsicReward`` subclass, or ``"auto"``.
     :param intrinsic_reward_kwargs: the reward's settings.
-    :param intrinsic_coef: the weight of the bonus: a number, or a function of the progress remaining.
+    :param intrinsic_coef: the weight of the bonus: a number, a function of the progress remaining, ``"lin_0.1"``, or
+        ``"auto"``, which centres the bonus, sizes it to the task's rewards, and fades it as episodes get rewarded.
     :param extrinsic_coef: the weight of the task reward. 0 gives pure curiosity.
     :param verbose: 1 prints what ``"auto"`` chose, as a verbose model does.
+    :param fresh_bonus: for an off-policy algorithm, keep the bonus out of the replay buffer, and work it out when a
+        batch is drawn. An episodic part stays as it was.
     """
 
     #: The reward, once training has started.
     reward_module: IntrinsicReward | None
 
+    @names_mistakes
     def __init__(
         self,
         intrinsic_reward: RewardChoice = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
-        intrinsic_coef: float | Schedule = 1.0,
+        intrinsic_coef: float | str | Schedule = AUTO,
         extrinsic_coef: float | Schedule = 1.0,
         verbose: int = 0,
+        fresh_bonus: bool = False,
     ) -> None:
         super().__init__(verbose)
         self._reward = checked_reward(intrinsic_reward)
         self._reward_kwargs = intrinsic_reward_kwargs
         self.intrinsic_coef = intrinsic_coef
         self.extrinsic_coef = extrinsic_coef
-        coefs(self)  # refuses a bad one now
+        check_coefs(self)
+        self._is_fresh = switch("fresh_bonus", fresh_bonus)
         self.reward_module = None
 
     def _init_callback(self) -> None:
@@ -83,7 +91,7 @@ class IntrinsicRewardCallback(BaseCallback):
         if isinstance(previous, _LiveState) and previous.env is env and previous.shaper.runner.matches(shaper.runner):
             shaper = previous.shaper
         elif previous is not None:
-            shaper.runner.load(previous.shaper.runner.state() if isinstance(previous, _LiveState) else previous, host)
+            shaper.load(previous.shaper.state() if isinstance(previous, _LiveState) else previous, host)
         self._shaper = shaper
         self._state = _LiveState(shaper, env)
         setattr(model, _STATE, self._state)
@@ -96,10 +104,16 @@ class IntrinsicRewardCallback(BaseCallback):
         self._on_policy = isinstance(model, OnPolicyAlgorithm)
         # Only a reset puts the model somewhere other than where the last recorded step left it.
         if model._last_obs is not self._shaper.last_observations:
-            self._shaper.runner.restart()
+            self._shaper.restart()
         self._shaper.start(model._last_obs, model.num_timesteps)
         self._shaper.runner.announce(self.logger, self.verbose or model.verbose)
         self._pending: list[np.ndarray] = []
+        self._sampler: FreshSampler | None = None
+        if isinstance(model, OffPolicyAlgorithm):
+            if isinstance(vars(model.replay_buffer).get("sample"), FreshSampler):
+                del vars(model.replay_buffer)["sample"]
+            if self._is_fresh:
+                self._sampler = FreshSampler(model.replay_buffer, self._shaper)
 
     def _on_step(self) -> bool:
         step, recorder = self.locals, self._shaper.recorder
@@ -113,7 +127,7 @@ class IntrinsicRewardCallback(BaseCallback):
         return True
 
     def _changes(self) -> tuple[np.ndarray, np.ndarray]:
-        changes = self._shaper.changes(*coefs(self, 1 - self.num_timesteps / self.model._total_timesteps))
+        changes = self._shaper.changes(self, 1 - self.num_timesteps / self.model._total_timesteps, not self._on_policy)
         self._shaper.record(self.logger)
         return changes
 
@@ -129,6 +143,11 @@ class IntrinsicRewardCallback(BaseCallback):
 
     def _shape_step(self, rewards: np.ndarray, dones: np.ndarray) -> None:
         (change,), (raw_change,) = self._changes()
+        if self._sampler:
+            if self._sampler.buffer is not (buffer := self.locals["replay_buffer"]):
+                self._sampler = FreshSampler(buffer, self._shaper)
+            self._sampler.keep()
+            return
         self._shaper.change_stored_reward(raw_change)
         rewards += change
         normalizer = self._shaper.recorder.normalizer

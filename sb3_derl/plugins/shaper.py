@@ -8,9 +8,24 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_derl.common.arrays import Observations
+from sb3_derl.common.checks import scheduled
 from sb3_derl.data.recorder import Recorder, raw_observation_space
+from sb3_derl.plugins.auto_weight import AutoWeight
 from sb3_derl.rewards.registry import RewardChoice
 from sb3_derl.rewards.runner import RewardRunner
+
+
+class _Unstated(str):
+    """A default that can be told from the same value, passed."""
+
+
+#: The plugins' default ``intrinsic_coef``. A state saved by version 1.0 goes on with that release's default, 1.
+AUTO = _Unstated("auto")
+
+
+def check_coefs(plugin: Any) -> None:
+    scheduled("intrinsic_coef", 0.0 if plugin.intrinsic_coef == AUTO else plugin.intrinsic_coef, 1.0)
+    scheduled("extrinsic_coef", plugin.extrinsic_coef, 1.0)
 
 
 class Shaper:
@@ -30,18 +45,36 @@ class Shaper:
         self._env = env
         space = raw_observation_space(env)
         self.runner = RewardRunner(reward, kwargs, space, env.action_space, env.num_envs, gamma, device, seed)
-        self._intrinsic_coef = 0.0
+        self._auto, self._predates_auto = AutoWeight(env.num_envs), False
+        #: The latest weights of the bonus and of the task reward, and what is taken off the bonus first.
+        self.intrinsic_coef, self.extrinsic_coef, self.centre = 0.0, 1.0, 0.0
         self.last_observations: Observations = None
+
+    def restart(self) -> None:
+        self.runner.restart()
+        self._auto.restart()
 
     def start(self, observations: Observations, timestep: int) -> None:
         self.recorder = Recorder(self._env, observations, timestep)
 
-    def changes(self, intrinsic_coef: float, extrinsic_coef: float) -> tuple[np.ndarray, np.ndarray]:
-        """What to add for the recorded steps: to the rewards that the agent got, and to the raw ones."""
+    def changes(self, plugin: Any, progress_remaining: float, on_raw: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """What to add for the recorded steps: to the rewards that the agent got, and to the raw ones.
+
+        ``plugin`` has the coefficients, which are read each time. ``on_raw`` says that it learns from the raw ones.
+        """
         seen, raw = self.recorder.take()
-        self._intrinsic_coef = intrinsic_coef
-        bonus = intrinsic_coef * self.runner.bonus(raw)
-        return bonus + (extrinsic_coef - 1) * seen.rewards, bonus + (extrinsic_coef - 1) * raw.rewards
+        bonus, coef = self.runner.bonus(raw), plugin.intrinsic_coef
+        coef = 1.0 if coef is AUTO and self._predates_auto else coef
+        if coef == AUTO:
+            self._auto.observe(raw, (raw if on_raw else seen).rewards, bonus, self.runner.gamma)
+            self.intrinsic_coef, self.centre = self._auto.weight, self._auto.centre
+        else:
+            self.intrinsic_coef, self.centre = scheduled("intrinsic_coef", coef, progress_remaining), 0.0
+        self.extrinsic_coef = scheduled("extrinsic_coef", plugin.extrinsic_coef, progress_remaining)
+        if coef == AUTO and not self.extrinsic_coef:  # pure curiosity has no task to make way for
+            self.intrinsic_coef = 1.0
+        bonus, extra = self.intrinsic_coef * (bonus - self.centre), self.extrinsic_coef - 1
+        return bonus + extra * seen.rewards, bonus + extra * raw.rewards
 
     def change_stored_reward(self, raw_change: np.ndarray) -> None:
         """Under ``VecNormalize``, a replay buffer stores the raw reward rather than the one returned."""
@@ -50,4 +83,13 @@ class Shaper:
             normalizer.old_reward = normalizer.old_reward + raw_change
 
     def record(self, logger: Logger) -> None:
-        self.runner.record(logger, self._intrinsic_coef)
+        self.runner.record(logger, self.intrinsic_coef)
+
+    def state(self) -> dict[str, Any]:
+        return self.runner.state() | ({} if self._predates_auto else {"auto_weight": self._auto.state_dict()})
+
+    def load(self, state: dict[str, Any], source: Any) -> None:
+        self.runner.load(state, source)
+        self._predates_auto = "auto_weight" not in state
+        if not self._predates_auto:
+            self._auto.load_state_dict(state["auto_weight"])

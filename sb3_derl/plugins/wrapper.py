@@ -13,12 +13,12 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
 from sb3_derl.common.checks import integer, read_numbers
+from sb3_derl.common.settings import names_mistakes
 from sb3_derl.common.spaces import check_spaces
 from sb3_derl.common.storage import File, load_pickle, save_pickle
-from sb3_derl.plugins.shaper import Shaper
+from sb3_derl.plugins.shaper import AUTO, Shaper, check_coefs
 from sb3_derl.rewards import IntrinsicReward
 from sb3_derl.rewards.registry import RewardChoice
-from sb3_derl.rewards.runner import coefs
 from sb3_derl.rewards.scaled import BuiltInReward
 
 _KIND = "VecIntrinsicReward"
@@ -30,7 +30,7 @@ class VecIntrinsicReward(VecEnvWrapper):
     :param venv: a VecEnv, or a plain environment, which gets a ``Monitor`` and a ``DummyVecEnv``.
     :param intrinsic_reward: a registered name, an ``IntrinsicReward`` subclass, or ``"auto"``.
     :param intrinsic_reward_kwargs: the reward's settings.
-    :param intrinsic_coef: the weight of the bonus: a number, or a function of the progress remaining.
+    :param intrinsic_coef: the weight of the bonus, as for the callback.
     :param extrinsic_coef: the weight of the task reward. 0 gives pure curiosity.
     :param total_timesteps: the length of training, which a schedule needs.
     :param gamma: discounts the returns that the reward is given to learn from.
@@ -39,12 +39,13 @@ class VecIntrinsicReward(VecEnvWrapper):
     :param verbose: 1 prints what ``"auto"`` chose.
     """
 
+    @names_mistakes
     def __init__(
         self,
         venv: VecEnv | gym.Env,
         intrinsic_reward: RewardChoice = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
-        intrinsic_coef: float | Schedule = 1.0,
+        intrinsic_coef: float | str | Schedule = AUTO,
         extrinsic_coef: float | Schedule = 1.0,
         *,
         total_timesteps: int | None = None,
@@ -60,10 +61,10 @@ class VecIntrinsicReward(VecEnvWrapper):
         super().__init__(venv)
         self.intrinsic_coef = intrinsic_coef
         self.extrinsic_coef = extrinsic_coef
-        coefs(self)  # refuses a bad one now
+        check_coefs(self)
         if total_timesteps is not None:
             total_timesteps = integer("total_timesteps", read_numbers(total_timesteps))
-        elif any(callable(coef) or isinstance(read_numbers(coef), str) for coef in (intrinsic_coef, extrinsic_coef)):
+        elif any(callable(coef) or str(coef).startswith("lin_") for coef in (intrinsic_coef, extrinsic_coef)):
             raise ValueError("With a schedule for a coefficient, VecIntrinsicReward needs total_timesteps")
         self.total_timesteps = total_timesteps
         self.num_timesteps = 0
@@ -96,7 +97,7 @@ class VecIntrinsicReward(VecEnvWrapper):
         if self.training and not self._recording:
             if self._observations is None:
                 raise ValueError("Call reset() on VecIntrinsicReward before its first step")
-            self._shaper.runner.restart()
+            self._shaper.restart()
             self._shaper.start(self._observations, self.num_timesteps)
         self._recording = self.training
         self._actions = np.array(actions)
@@ -111,7 +112,7 @@ class VecIntrinsicReward(VecEnvWrapper):
         self._is_new = False
         self._shaper.recorder.add(self._actions, observations, rewards, dones, infos, self.num_timesteps)
         progress_remaining = 1 - self.num_timesteps / self.total_timesteps if self.total_timesteps else 1.0
-        (change,), (raw_change,) = self._shaper.changes(*coefs(self, progress_remaining))
+        (change,), (raw_change,) = self._shaper.changes(self, progress_remaining)
         self._shaper.change_stored_reward(raw_change)
         return observations, rewards + change, dones, infos
 
@@ -125,13 +126,13 @@ class VecIntrinsicReward(VecEnvWrapper):
         settings = {
             "intrinsic_reward": reward,
             "intrinsic_reward_kwargs": kwargs,
-            "intrinsic_coef": self.intrinsic_coef,
+            "intrinsic_coef": "auto" if self.intrinsic_coef is AUTO else self.intrinsic_coef,
             "extrinsic_coef": self.extrinsic_coef,
             "total_timesteps": self.total_timesteps,
             "gamma": gamma,
             "training": self.training,
         }
-        content = {"settings": settings, "num_timesteps": self.num_timesteps, "reward": self._shaper.runner.state()}
+        content = {"settings": settings, "num_timesteps": self.num_timesteps, "reward": self._shaper.state()}
         save_pickle(save_path, _KIND, content)
 
     @classmethod
@@ -145,7 +146,7 @@ class VecIntrinsicReward(VecEnvWrapper):
 
     def load_reward(self, path: File) -> None:
         """Take the reward's state from a saved wrapper, and keep this one's settings and step counter."""
-        self._shaper.runner.load(load_pickle(path, _KIND)["reward"], path)
+        self._shaper.load(load_pickle(path, _KIND)["reward"], path)
         self._is_new = False
 
 

@@ -30,6 +30,8 @@ class IntrinsicReward(ABC):
     """
 
     update_every: int
+    #: The numbers that :meth:`keep` gives for each step.
+    n_kept = 1
 
     def __init__(
         self,
@@ -66,6 +68,17 @@ class IntrinsicReward(ABC):
         :param returns: each step's discounted task rewards, up to the end of its episode or of these steps.
         """
         return {}
+
+    def keep(self, bonus: np.ndarray) -> np.ndarray:
+        """What a replay stores beside the steps that :meth:`compute` has just scored: ``[steps, n_envs, n_kept]``."""
+        return bonus[..., None]
+
+    def recompute(self, transitions: Transitions, kept: np.ndarray) -> np.ndarray:
+        """The bonuses that replayed steps would get now. By default, those that they got.
+
+        The steps are unrelated, and come as ``[steps, 1]``. It must count nothing.
+        """
+        return kept[..., 0]
 
     def reset(self) -> None:  # noqa: B027
         """Forget the episodes in progress: the environments were reset before those ended."""

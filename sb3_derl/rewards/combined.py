@@ -1,5 +1,6 @@
 """Sums and products of rewards."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,12 +39,24 @@ class _Combination(BuiltInReward):
             settings = {"device": self.device, "seed": int(self.rng.integers(2**63)), **settings}
             space, actions = self.observation_space, self.action_space
             self.rewards.append(make_reward(settings.pop("name"), space, actions, self.n_envs, **settings))
+        self.n_kept = sum(reward.n_kept for reward in self.rewards)
 
-    def _terms(self, transitions: Transitions) -> np.ndarray:
-        pairs = zip(self.weights, self.rewards, strict=True)
-        return np.array([weight * reward.compute(transitions) for weight, reward in pairs])
+    @abstractmethod
+    def _combined(self, terms: np.ndarray) -> np.ndarray: ...
 
-    def update(self, transitions: Transitions, returns: np.ndarray | None = None) -> dict[str, float]:
+    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+        self._bonuses = [np.asarray(reward.compute(transitions)) for reward in self.rewards]
+        return self._combined(np.array(self.weights)[:, None, None] * self._bonuses)
+
+    def keep(self, bonus: np.ndarray) -> np.ndarray:
+        return np.concatenate([reward.keep(own) for reward, own in zip(self.rewards, self._bonuses, strict=True)], -1)
+
+    def _recomputed(self, transitions: Transitions, kept: np.ndarray) -> np.ndarray:
+        parts = np.split(kept, np.cumsum([reward.n_kept for reward in self.rewards])[:-1], axis=-1)
+        bonuses = [reward.recompute(transitions, own) for reward, own in zip(self.rewards, parts, strict=True)]
+        return self._combined(np.array(self.weights)[:, None, None] * bonuses)
+
+    def _update(self, transitions: Transitions, returns: np.ndarray | None) -> dict[str, float]:
         return {
             f"{name}_{loss}": value
             for name, reward in zip(self._names(), self.rewards, strict=True)
@@ -64,12 +77,12 @@ class _Combination(BuiltInReward):
 class Sum(_Combination):
     """The weighted sum of ``rewards``."""
 
-    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
-        return self._terms(transitions).sum(axis=0)
+    def _combined(self, terms: np.ndarray) -> np.ndarray:
+        return terms.sum(axis=0)
 
 
 class Product(_Combination):
     """The product of ``rewards``: commonly a lifetime bonus, gated by an episodic one."""
 
-    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
-        return self._terms(transitions).prod(axis=0)
+    def _combined(self, terms: np.ndarray) -> np.ndarray:
+        return terms.prod(axis=0)

@@ -31,12 +31,18 @@ class Count(BuiltInReward):
         self._state_keys = Keys(self.observation_space, self.bins)
         self._action_keys = Keys(self.action_space, self.bins) if self.count_actions else None
 
-    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+    def _keys(self, transitions: Transitions) -> list[bytes]:
         keys = self._state_keys(transitions.observations, transitions.rewards.size)
         if self._action_keys:
             pairs = zip(keys, self._action_keys(transitions.actions, len(keys)), strict=True)
             keys = [xxhash.xxh3_128_digest(state + action) for state, action in pairs]
-        return np.array(self._table.visit(keys)) ** -0.5
+        return keys
+
+    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+        return np.array(self._table.visit(self._keys(transitions))) ** -0.5
+
+    def _lasting(self, transitions: Transitions) -> np.ndarray:
+        return self._table.look_up(self._keys(transitions)) ** -0.5
 
     def _parts(self) -> dict[str, Any]:
         return {"table": self._table}

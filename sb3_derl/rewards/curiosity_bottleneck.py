@@ -70,7 +70,7 @@ class CuriosityBottleneck(LearnedReward):
         following, kl = self._predict(rows.next_observations)
         return as_array(kl if self.use_kl else th.stack([self._predict(rows.observations)[0], following], dim=1))
 
-    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+    def _lasting(self, transitions: Transitions) -> np.ndarray:
         scores = self._scores(transitions)
         if self.use_kl:
             return scores
@@ -81,7 +81,7 @@ class CuriosityBottleneck(LearnedReward):
         error = F.mse_loss(predicted, th.as_tensor(rows.returns, dtype=th.float32, device=self.device))
         return {"prediction_loss": (error, 1.0), "kl": (kl.mean(), self.beta)}
 
-    def update(self, transitions: Transitions, returns: np.ndarray | None = None) -> dict[str, float]:
+    def _update(self, transitions: Transitions, returns: np.ndarray | None) -> dict[str, float]:
         if returns is None:
             raise ValueError("curiosity_bottleneck learns from the task's returns, and this host gave it none")
-        return super().update(transitions, returns)
+        return super()._update(transitions, returns)

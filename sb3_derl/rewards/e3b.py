@@ -8,7 +8,7 @@ from sb3_derl.common.arrays import as_array
 from sb3_derl.common.checks import positive
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.icm import InverseDynamicsReward
-from sb3_derl.rewards.learned import Loss, Rows
+from sb3_derl.rewards.learned import Rows
 
 
 class _Ellipses:
@@ -53,13 +53,9 @@ class E3B(InverseDynamicsReward):
     def _score(self, rows: Rows) -> np.ndarray:
         return as_array(self.networks["embedding"](self._observations(rows.next_observations)))
 
-    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+    def _episodic(self, transitions: Transitions) -> np.ndarray:
         steps = zip(self._scores(transitions).astype(np.float64), transitions.dones, strict=True)
         return np.array([self._ellipses.visit(features, dones) for features, dones in steps])
-
-    def _losses(self, rows: Rows) -> dict[str, Loss]:
-        before, after = self._embed(rows)
-        return {"inverse_loss": (self._inverse_loss(before, after, self._encoded_actions(rows)), 1.0)}
 
     def reset(self) -> None:
         self._ellipses.reset()

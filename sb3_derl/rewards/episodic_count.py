@@ -24,8 +24,7 @@ class CountsEpisodes(BuiltInReward):
         self._episodes = EpisodeTables(self.n_envs)
 
     def _arrivals(self, transitions: Transitions) -> np.ndarray:
-        keys = self._keys(transitions.next_observations, transitions.rewards.size)
-        return self._episodes.visit(keys, transitions.dones)
+        return self._episodes.arrivals(transitions, self._keys)
 
     def reset(self) -> None:
         self._episodes.reset()
@@ -35,13 +34,13 @@ class CountsEpisodes(BuiltInReward):
 
 
 class EpisodicCount(CountsEpisodes):
-    """1 for the episode's first arrival at an observation, and 0 for later ones.
+    """1 for the episode's first arrival at an observation, and 0 for later ones and for a return to its start.
 
     :param first_visit_only: if false, ``1 / sqrt(arrivals)`` instead.
     """
 
     first_visit_only: bool = True
 
-    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+    def _episodic(self, transitions: Transitions) -> np.ndarray:
         arrivals = self._arrivals(transitions)
         return arrivals == 1 if self.first_visit_only else arrivals**-0.5

@@ -51,7 +51,10 @@ class HashCount(BuiltInReward):
     def raw_bonus(self, transitions: Transitions) -> np.ndarray:
         return np.array(self._table.visit(self._keys(transitions))) ** -0.5
 
-    def update(self, transitions: Transitions, returns: np.ndarray | None = None) -> dict[str, float]:
+    def _lasting(self, transitions: Transitions) -> np.ndarray:
+        return self._table.look_up(self._keys(transitions)) ** -0.5
+
+    def _update(self, transitions: Transitions, returns: np.ndarray | None) -> dict[str, float]:
         settled = self._hash.get_buffer("settled")
         if not settled:
             settled.fill_(True)

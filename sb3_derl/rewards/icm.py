@@ -7,16 +7,15 @@ from torch import nn
 from sb3_derl.common.arrays import as_array, join
 from sb3_derl.common.checks import number
 from sb3_derl.common.extractors import Mlp
-from sb3_derl.rewards.learned import LearnedReward, Loss, Rows
-
-_HEAD = 64
+from sb3_derl.data.transitions import Transitions
+from sb3_derl.rewards.learned import HEAD, LearnedReward, Loss, Rows
 
 
 class InverseDynamicsReward(LearnedReward):
     """A reward whose embedding learns to tell which action led from one observation to the next."""
 
     def _build(self) -> dict[str, nn.Module]:
-        inverse = Mlp(2 * self.embedding_dim, _HEAD, self._actions.size)
+        inverse = Mlp(2 * self.embedding_dim, HEAD, self._actions.size)
         return {"embedding": self._embedding(self.embedding_dim), "inverse": inverse}
 
     def _embed(self, rows: Rows) -> tuple[th.Tensor, ...]:
@@ -24,8 +23,12 @@ class InverseDynamicsReward(LearnedReward):
         both = self._observations(join([rows.observations, rows.next_observations]))
         return self.networks["embedding"](both).chunk(2)
 
-    def _encoded_actions(self, rows: Rows) -> th.Tensor:
-        return th.from_numpy(self._actions(rows.actions)).to(self.device)
+    def _lasting(self, transitions: Transitions) -> np.ndarray | float:
+        return 1.0
+
+    def _losses(self, rows: Rows) -> dict[str, Loss]:
+        before, after = self._embed(rows)
+        return {"inverse_loss": (self._inverse_loss(before, after, self._encoded_actions(rows)), 1.0)}
 
     def _inverse_loss(self, before: th.Tensor, after: th.Tensor, actions: th.Tensor) -> th.Tensor:
         return self._actions.loss(self.networks["inverse"](th.cat([before, after], dim=1)), actions)
@@ -47,7 +50,7 @@ class ICM(InverseDynamicsReward):
         number("inverse_coef", self.inverse_coef, 0)
 
     def _build(self) -> dict[str, nn.Module]:
-        return {**super()._build(), "dynamics": Mlp(self.embedding_dim + self._actions.size, _HEAD, self.embedding_dim)}
+        return {**super()._build(), "dynamics": Mlp(self.embedding_dim + self._actions.size, HEAD, self.embedding_dim)}
 
     def _forward(self, rows: Rows) -> tuple[th.Tensor, ...]:
         """The two embeddings, the encoded actions, and half the squared error of the predicted second embedding."""
@@ -56,6 +59,9 @@ class ICM(InverseDynamicsReward):
             predicted = self.networks["dynamics"](th.cat([before, actions], dim=1))
             rows.outputs = before, after, actions, 0.5 * (predicted - after.detach()).square().sum(dim=1)
         return rows.outputs
+
+    def _lasting(self, transitions: Transitions) -> np.ndarray:
+        return self._scores(transitions)
 
     def _score(self, rows: Rows) -> np.ndarray:
         return as_array(self._forward(rows)[3])

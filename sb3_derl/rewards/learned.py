@@ -11,7 +11,7 @@ import torch as th
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
-from sb3_derl.common.arrays import Observations, flatten, take
+from sb3_derl.common.arrays import Observations, flatten, join, take
 from sb3_derl.common.checks import check_arguments, integer, mapping, number, positive
 from sb3_derl.common.encoding import ActionEncoder, ObservationEncoder
 from sb3_derl.common.extractors import AnyExtractor, Mlp
@@ -19,6 +19,8 @@ from sb3_derl.common.fast.adam import GradientStep
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.scaled import BuiltInReward
 
+#: The width of the hidden layer in a forward or an inverse model.
+HEAD = 64
 #: A part of the loss, and its weight.
 Loss = tuple[th.Tensor, float]
 
@@ -39,13 +41,10 @@ class Rows:
         return Rows(*(take(field, index) for field in fields))
 
 
-class LearnedReward(BuiltInReward):
-    """A reward computed by networks that train on the transitions.
+class NetworkReward(BuiltInReward):
+    """A reward computed by networks.
 
-    :param learning_rate: Adam's.
-    :param batch_size: the most transitions in one gradient step.
-    :param n_epochs: passes over the transitions in each update.
-    :param max_grad_norm: where gradients are clipped.
+    :param batch_size: the most transitions in one pass.
     :param embedding_dim: the size of an observation's embedding.
     :param net_arch: the hidden layers between the features extractor and the embedding.
     :param features_extractor_class: an SB3 features extractor. By default, convolutions for images.
@@ -54,10 +53,7 @@ class LearnedReward(BuiltInReward):
     :param newest_frame: of stacked frames, look only at the newest.
     """
 
-    learning_rate: float = 1e-3
     batch_size: int = 256
-    n_epochs: int = 1
-    max_grad_norm: float = 40.0
     embedding_dim: int = 16
     net_arch: Sequence[int] = (64, 64)
     features_extractor_class: type[BaseFeaturesExtractor] | None = None
@@ -68,9 +64,8 @@ class LearnedReward(BuiltInReward):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("batch_size", "n_epochs", "embedding_dim"):
-            setattr(self, name, integer(name, getattr(self, name)))
-        positive("max_grad_norm", self.max_grad_norm)
+        self.batch_size = integer("batch_size", self.batch_size)
+        self.embedding_dim = integer("embedding_dim", self.embedding_dim)
         self.net_arch = [integer("net_arch", width) for width in self.net_arch]
         self._extractor_class = self.features_extractor_class or AnyExtractor
         self._extractor_kwargs = mapping("features_extractor_kwargs", self.features_extractor_kwargs)
@@ -83,23 +78,14 @@ class LearnedReward(BuiltInReward):
         with th.random.fork_rng(devices=[]):
             th.default_generator.manual_seed(int(self.rng.integers(2**63)))
             self.networks = nn.ModuleDict(self._build()).to(self.device).eval()
-        trainable = [parameter for parameter in self.networks.parameters() if parameter.requires_grad]
-        self.optimizer = th.optim.Adam(trainable, lr=number("learning_rate", self.learning_rate, 0))
-        self._descend = GradientStep()
-        self._shares_passes = not self.normalize_observations  # an update first moves the statistics
-        self._scored: tuple[Transitions, Rows] | None = None
 
     @abstractmethod
     def _build(self) -> dict[str, nn.Module]:
         """The networks, by name."""
 
-    @abstractmethod
     def _score(self, rows: Rows) -> np.ndarray:
         """What the networks say about each transition."""
-
-    @abstractmethod
-    def _losses(self, rows: Rows) -> dict[str, Loss]:
-        """The parts of the loss, by their names in the log."""
+        raise NotImplementedError
 
     def _embedding(self, size: int) -> nn.Module:
         extractor = self._extractor_class(self._observations.space, **self._extractor_kwargs)
@@ -110,26 +96,65 @@ class LearnedReward(BuiltInReward):
         fields = (transitions.observations, transitions.actions, transitions.next_observations, transitions.rewards)
         return Rows(*map(flatten, fields))
 
+    def _encoded_actions(self, rows: Rows) -> th.Tensor:
+        return th.from_numpy(self._actions(rows.actions)).to(self.device)
+
+    @th.no_grad()
     def _scores(self, transitions: Transitions) -> np.ndarray:
         """:meth:`_score` for every transition, with leading axes ``[steps, n_envs]``."""
-        rows, size = self._rows(transitions), transitions.rewards.size
-        # Where the update will be on these very steps, it can use this forward pass.
-        reusable = self._shares_passes and len(transitions.rewards) == self.update_every and size <= self.batch_size
-        self._scored = (transitions, rows) if reusable else None
-        with th.set_grad_enabled(reusable):
-            if size <= self.batch_size:
-                scores = self._score(rows)
-            else:
-                starts = range(0, size, self.batch_size)
-                scores = np.concatenate(
-                    [self._score(rows.part(slice(start, start + self.batch_size))) for start in starts]
-                )
+        rows, size = self._rows(transitions), self.batch_size
+        parts = (rows.part(slice(start, start + size)) for start in range(0, transitions.rewards.size, size))
+        scores = join([self._score(part) for part in parts])
         return scores.reshape(*transitions.rewards.shape, *scores.shape[1:])
 
-    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+    def _lasting(self, transitions: Transitions) -> np.ndarray | float:
         return self._scores(transitions)
 
-    def update(self, transitions: Transitions, returns: np.ndarray | None = None) -> dict[str, float]:
+    def _parts(self) -> dict[str, Any]:
+        return {**super()._parts(), "networks": self.networks, "observations": self._observations}
+
+
+class LearnedReward(NetworkReward):
+    """A reward whose networks train on the transitions.
+
+    :param learning_rate: Adam's.
+    :param n_epochs: passes over the transitions in each update.
+    :param max_grad_norm: where gradients are clipped.
+    """
+
+    learning_rate: float = 1e-3
+    n_epochs: int = 1
+    max_grad_norm: float = 40.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.n_epochs = integer("n_epochs", self.n_epochs)
+        positive("max_grad_norm", self.max_grad_norm)
+        trainable = [parameter for parameter in self.networks.parameters() if parameter.requires_grad]
+        self.optimizer = th.optim.Adam(trainable, lr=number("learning_rate", self.learning_rate, 0))
+        self._descend = GradientStep()
+        self._shares_passes = not self.normalize_observations  # an update first moves the statistics
+        self._scored: tuple[Transitions, Rows] | None = None
+
+    @abstractmethod
+    def _losses(self, rows: Rows) -> dict[str, Loss]:
+        """The parts of the loss, by their names in the log."""
+
+    def _scores(self, transitions: Transitions) -> np.ndarray:
+        """Where the update will be on these very steps, it can use this forward pass."""
+        shape = transitions.rewards.shape
+        if (
+            not self._shares_passes
+            or shape != (self.update_every, self.n_envs)
+            or shape[0] * shape[1] > self.batch_size
+        ):
+            return super()._scores(transitions)
+        self._scored = transitions, self._rows(transitions)
+        with th.enable_grad():
+            scores = self._score(self._scored[1])
+        return scores.reshape(*shape, *scores.shape[1:])
+
+    def _update(self, transitions: Transitions, returns: np.ndarray | None) -> dict[str, float]:
         self._observations.observe(transitions.next_observations)
         rows = self._scored[1] if self._scored and self._scored[0] is transitions else self._rows(transitions)
         rows.returns = rows.returns if returns is None else np.ravel(returns)
@@ -154,5 +179,4 @@ class LearnedReward(BuiltInReward):
         super().load_state_dict(state)
 
     def _parts(self) -> dict[str, Any]:
-        own = {"networks": self.networks, "optimizer": self.optimizer, "observations": self._observations}
-        return {**super()._parts(), **own}
+        return {**super()._parts(), "optimizer": self.optimizer}

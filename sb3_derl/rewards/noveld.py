@@ -25,5 +25,5 @@ class NovelD(RND, CountsEpisodes):
     def _score(self, rows: Rows) -> np.ndarray:
         return as_array(self._error(rows.next_observations) - self.alpha * self._error(rows.observations)).clip(min=0)
 
-    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
-        return self._scores(transitions) * (self._arrivals(transitions) == 1)
+    def _episodic(self, transitions: Transitions) -> np.ndarray:
+        return self._arrivals(transitions) == 1

@@ -4,9 +4,11 @@ from typing import Any
 
 from gymnasium import spaces
 
-from sb3_derl.common.checks import canonical, check_arguments, choice
-from sb3_derl.common.spaces import check_spaces, is_countable
+from sb3_derl.common.arrays import leaves
+from sb3_derl.common.checks import canonical, check_arguments, choice, parameters
+from sb3_derl.common.spaces import check_spaces, is_countable, is_picture, parts
 from sb3_derl.rewards.base import IntrinsicReward
+from sb3_derl.rewards.selection import Selection
 
 #: A registered name, ``"auto"``, or a class.
 RewardChoice = str | type[IntrinsicReward]
@@ -35,10 +37,18 @@ def checked_reward(reward: Any) -> RewardChoice:
     return reward
 
 
-def auto_choice(observation_space: spaces.Space, action_space: spaces.Space) -> tuple[str, dict[str, Any]]:
-    """The name and the settings that ``"auto"`` stands for."""
+def auto_choice(
+    observation_space: spaces.Space, action_space: spaces.Space, settings: dict[str, Any]
+) -> tuple[str, dict[str, Any]]:
+    """The name and the settings that ``"auto"`` stands for, given the user's own ``settings``."""
     check_spaces(observation_space, action_space)
-    if not is_countable(observation_space):
+    space = Selection(observation_space, settings.get("inputs")).space
+    if any(map(is_picture, leaves(parts(space)))):
+        return "rnd", {}
+    others = settings.keys() - parameters(_REWARDS["adaptive_count"])[0].keys()
+    if not others:
+        return "adaptive_count", {}
+    if not is_countable(space):
         return "rnd", {}
     return "count", {"bins": _AUTO_BINS, "count_actions": isinstance(action_space, spaces.Discrete)}
 
@@ -65,5 +75,5 @@ def make_reward(
     name: RewardChoice, observation_space: spaces.Space, action_space: spaces.Space, n_envs: int, **kwargs: Any
 ) -> IntrinsicReward:
     """Build a reward from its name or class. ``kwargs`` go to its constructor."""
-    cls, kwargs = resolve(name, kwargs, auto_choice(observation_space, action_space))
+    cls, kwargs = resolve(name, kwargs, auto_choice(observation_space, action_space, kwargs))
     return cls(observation_space, action_space, n_envs, **kwargs)

@@ -16,5 +16,5 @@ class RIDE(ICM, CountsEpisodes):
         before, after = self._forward(rows)[:2]
         return np.square(as_array(after) - as_array(before)).sum(axis=1)
 
-    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
-        return self._scores(transitions) / np.sqrt(self._arrivals(transitions))
+    def _episodic(self, transitions: Transitions) -> np.ndarray:
+        return self._arrivals(transitions) ** -0.5

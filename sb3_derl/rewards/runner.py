@@ -2,6 +2,7 @@
 
 import logging
 import math
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.logger import Logger
 
+from sb3_derl.common.arrays import join
 from sb3_derl.common.checks import described, mapping, number, parameters, read_numbers, scheduled
 from sb3_derl.common.returns import discounted_sum
 from sb3_derl.common.storage import check_stamp, stamp, with_tensors, without_tensors
@@ -51,11 +53,12 @@ class RewardRunner:
         self._chosen = checked_reward(reward) == "auto"
         self._arguments = observation_space, action_space, n_envs
         self._offered = {"device": device, "seed": seed}
-        self._build(auto_choice(observation_space, action_space))
+        self._build(auto_choice(observation_space, action_space, self._choice[1] if self._chosen else {}))
         self.gamma = number("gamma", gamma, 0, 1)
         self._window: list[Transitions] = []
         self._window_steps = 0
-        self._bonus = np.zeros(1)
+        self._bonus = self.kept = np.zeros(1)
+        self.keeps = False
         self._losses: dict[str, float] = {}
 
     def _build(self, auto: tuple[str, dict[str, Any]]) -> None:
@@ -65,7 +68,6 @@ class RewardRunner:
         accepted, takes_any = parameters(cls)
         offered = {name: value for name, value in self._offered.items() if takes_any or name in accepted}
         self.module: IntrinsicReward = cls(*self._arguments, **{**offered, **kwargs})
-        self._trains = cls.update is not IntrinsicReward.update
 
     def announce(self, logger: Logger | None, verbose: int) -> None:
         """Say what ``"auto"`` stands for here."""
@@ -79,24 +81,36 @@ class RewardRunner:
 
     def bonus(self, transitions: Transitions) -> np.ndarray:
         """The bonuses of the next steps, exactly as if they had been computed, and trained on, one by one."""
-        if not self._trains:
-            self._bonus = self._compute(transitions)
-            return self._bonus
-        bonuses, start, total = [], 0, len(transitions.rewards)
+        bonuses, kept, start, total = [], [], 0, len(transitions.rewards)
         while start < total:
             stop = min(start + max(self.module.update_every - self._window_steps, 1), total)
             piece = transitions if stop - start == total else take_steps(transitions, slice(start, stop))
-            bonuses.append(self._compute(piece))
+            bonuses.append(self._checked(self.module.compute(piece), piece))
+            if self.keeps:
+                kept.append(self.module.keep(bonuses[-1]))
             self._window.append(piece)
             self._window_steps += stop - start
             if self._window_steps >= self.module.update_every:
                 self._update()
             start = stop
-        self._bonus = np.concatenate(bonuses)
+        self._bonus = join(bonuses)
+        if kept:
+            self.kept = join(kept)
         return self._bonus
 
-    def _compute(self, transitions: Transitions) -> np.ndarray:
-        bonus = np.asarray(self.module.compute(transitions), dtype=np.float32)
+    def recompute(self, transitions: Transitions, kept: np.ndarray | None) -> np.ndarray:
+        """The present bonuses of replayed steps, flat. Without ``kept``, each counts as new to its episode."""
+        kept = np.ones((len(transitions.rewards), self.module.n_kept), np.float32) if kept is None else kept
+        return self._checked(self.module.recompute(transitions, kept[:, None]), transitions).ravel()
+
+    def start_keeping(self) -> None:
+        """From now on, ``kept`` is what a replay must store beside the steps that were last scored."""
+        if not self.keeps and type(self.module).recompute is IntrinsicReward.recompute:
+            warnings.warn(f"{self.name} has no recompute method, so replayed steps keep their old bonus", stacklevel=2)
+        self.keeps = True
+
+    def _checked(self, bonus: np.ndarray, transitions: Transitions) -> np.ndarray:
+        bonus = np.asarray(bonus, dtype=np.float32)
         if bonus.shape != transitions.rewards.shape:
             raise ValueError(
                 f"The reward {self.name} returned shape {bonus.shape}, "

@@ -2,6 +2,7 @@
 
 import copy
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, dataclass_transform
 
@@ -10,8 +11,10 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_derl.common.settings import complete_docstring
+from sb3_derl.common.spaces import check_spaces
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.base import IntrinsicReward
+from sb3_derl.rewards.selection import Selection
 
 
 class ScaledReward(IntrinsicReward):
@@ -47,15 +50,18 @@ class ScaledReward(IntrinsicReward):
 
     def compute(self, transitions: Transitions) -> np.ndarray:
         bonus = np.asarray(self.raw_bonus(transitions)).reshape(transitions.rewards.shape)
-        if self.normalize_bonus or self.center_bonus:
-            bonus = bonus.astype(np.float64)
-            totals = self._totals + np.stack([np.ones_like(bonus), bonus, bonus**2], axis=-1).sum(axis=1).cumsum(axis=0)
-            self._totals = totals[-1]
-            count, total, squares = totals.T[..., None]
-            if self.center_bonus:
-                bonus = bonus - total / count
-            if self.normalize_bonus:
-                bonus = bonus / np.maximum(np.sqrt(squares / count), 1e-12)
+        if not (self.normalize_bonus or self.center_bonus):
+            return bonus.astype(np.float32)
+        bonus = bonus.astype(np.float64)
+        totals = self._totals + np.stack([np.ones_like(bonus), bonus, bonus**2], axis=-1).sum(axis=1).cumsum(axis=0)
+        self._totals = totals[-1]
+        return self._scaled(bonus, *totals.T[..., None])
+
+    def _scaled(self, bonus: np.ndarray, count: Any, total: Any, squares: Any) -> np.ndarray:
+        if self.center_bonus:
+            bonus = bonus - total / count
+        if self.normalize_bonus:
+            bonus = bonus / np.maximum(np.sqrt(squares / count), 1e-12)
         return bonus.astype(np.float32)
 
 
@@ -74,7 +80,12 @@ class _Declared(ScaledReward):
 
 
 class BuiltInReward(_Declared):
-    """Saves named parts rather than attributes, so that the stored format does not follow the code."""
+    """A lasting part, which can be worked out again at any time, times an episodic part, which is kept.
+
+    It saves named parts rather than attributes, so that the stored format does not follow the code.
+
+    :param inputs: be curious about these alone: keys of a Dict observation, or indices into any other once flattened.
+    """
 
     observation_space: spaces.Space = field(kw_only=False)
     action_space: spaces.Space = field(kw_only=False)
@@ -84,13 +95,61 @@ class BuiltInReward(_Declared):
     update_every: Any = None
     normalize_bonus: bool = False
     center_bonus: bool = False
+    inputs: Sequence[int] | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
+        check_spaces(self.observation_space, self.action_space)
+        self._select = Selection(self.observation_space, self.inputs)
+        self.observation_space = self._select.space
+        self._kept: np.ndarray | None = None
         every = type(self).update_every if self.update_every is None else self.update_every  # a subclass may set it
         shared = {name: getattr(self, name) for name in ("device", "seed", "normalize_bonus", "center_bonus")}
         ScaledReward.__init__(
             self, self.observation_space, self.action_space, self.n_envs, update_every=every, **shared
         )
+
+    def _lasting(self, transitions: Transitions) -> np.ndarray | float:
+        """The part that depends on the steps alone, flat or as ``[steps, n_envs]``. It changes nothing."""
+        return 1.0
+
+    def _episodic(self, transitions: Transitions) -> np.ndarray | None:
+        """The part that depends on the episode so far, which these steps then join."""
+        return None
+
+    def _update(self, transitions: Transitions, returns: np.ndarray | None) -> dict[str, float]:
+        return {}
+
+    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+        self._kept = self._episodic(transitions)
+        return self._times(transitions, 1.0 if self._kept is None else self._kept)
+
+    def _times(self, transitions: Transitions, episodic: Any) -> np.ndarray:
+        lasting = self._lasting(transitions)
+        return episodic * (lasting if isinstance(lasting, float) else lasting.reshape(transitions.rewards.shape))
+
+    def compute(self, transitions: Transitions) -> np.ndarray:
+        return super().compute(self._select(transitions))
+
+    def update(self, transitions: Transitions, returns: np.ndarray | None = None) -> dict[str, float]:
+        return self._update(self._select(transitions), returns)
+
+    @property
+    def _has_our_formula(self) -> bool:
+        return all(method.__module__.startswith("sb3_derl.") for method in (self.raw_bonus, self.compute))
+
+    def keep(self, bonus: np.ndarray) -> np.ndarray:
+        if not self._has_our_formula:
+            return super().keep(bonus)
+        return (np.ones_like(bonus) if self._kept is None else self._kept.astype(np.float32))[..., None]
+
+    def recompute(self, transitions: Transitions, kept: np.ndarray) -> np.ndarray:
+        if not self._has_our_formula:
+            return super().recompute(transitions, kept)
+        bonus = self._recomputed(self._select(transitions), kept)
+        return self._scaled(bonus, *self._totals) if self._totals[0] else bonus
+
+    def _recomputed(self, transitions: Transitions, kept: np.ndarray) -> np.ndarray:
+        return self._times(transitions, kept[..., 0])
 
     def _parts(self) -> dict[str, Any]:
         """Everything with a ``state_dict``, by its name in saved files."""

@@ -179,6 +179,8 @@ def with_objects(value: Any, key: str = "") -> Any:
             expected = "true, false or a dict" if key == "normalize" else "a dict"
             raise ValueError(f"{key} must be {expected} of names and values, not {value!r}")
         return evaluate(value)
+    if (key, value) == ("intrinsic_coef", "auto"):
+        return value
     if key in _SCHEDULES and not value.startswith("lin_"):
         raise ValueError(f"{key} must be a number, or a schedule such as lin_0.001, not {value!r}")
     if key in _SCHEDULES:

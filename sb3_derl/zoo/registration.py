@@ -7,9 +7,15 @@ import optuna
 from rl_zoo3 import ALGOS
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 
-from sb3_derl.algorithms import DeA2C, DeDQN, DePPO, DualValuePPO
+from sb3_derl.algorithms import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO
 
-OUR_ALGOS: dict[str, Any] = {"dea2c": DeA2C, "deppo": DePPO, "dedqn": DeDQN, "dual_value_ppo": DualValuePPO}
+OUR_ALGOS: dict[str, Any] = {
+    "dea2c": DeA2C,
+    "deppo": DePPO,
+    "dedqn": DeDQN,
+    "desac": DeSAC,
+    "dual_value_ppo": DualValuePPO,
+}
 
 # A pair is a range on a log scale, and a list is a choice. A dotted name reaches a nested value.
 _COMMON = {"learning_rate": (1e-5, 3e-3), "gamma": [0.95, 0.99, 0.995, 0.999], "intrinsic_coef": (1e-2, 1e2)}
@@ -25,6 +31,7 @@ _SPACES: dict[str, dict[str, Any]] = {
     },
     "deppo": {**_COMMON, **_EXPLORER, **_PPO},
     "dedqn": {**_COMMON, **_EXPLORER, "batch_size": [32, 128, 256, 512], "n_steps": [1, 3, 5], "tau": (1e-3, 1.0)},
+    "desac": {**_COMMON, "batch_size": [64, 128, 256], "n_steps": [1, 3, 5], "tau": (1e-3, 0.1)},
     "dual_value_ppo": {**_COMMON, **_PPO, "intrinsic_gamma": [0.9, 0.99, 0.995]},
 }
 

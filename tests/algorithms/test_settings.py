@@ -31,7 +31,9 @@ OTHERS = {
     **dict.fromkeys(("exploration_fraction", "exploration_initial_eps", "exploration_final_eps"), 0.37),
     **dict.fromkeys(("max_grad_norm", "clip_range", "clip_range_vf", "target_kl", "frontier_share"), 1e-5),
     **dict.fromkeys(("n_steps", "batch_size", "train_freq", "gradient_steps", "sde_sample_freq"), 4),
-    **dict.fromkeys(("n_epochs", "imitation_steps", "target_update_interval", "stats_window_size", "seed", "verbose"), 1),
+    **dict.fromkeys(
+        ("n_epochs", "imitation_steps", "target_update_interval", "stats_window_size", "seed", "verbose"), 1
+    ),
     **dict.fromkeys(("learning_starts", "buffer_size"), 50),
     **dict.fromkeys(("use_rms_prop", "use_sde", "optimize_memory_usage", "prioritized_replay"), True),
     **dict.fromkeys(("normalize_advantage", "double_q", "huber_loss", "scale_inputs"), False),

@@ -17,7 +17,27 @@ def _relu(hidden: np.ndarray) -> np.ndarray:
     return np.maximum(hidden, 0, out=hidden)
 
 
-_ACTIVATIONS: dict[type, tuple[Callable, Callable]] = {nn.ReLU: (th.relu_, _relu), nn.Tanh: (th.tanh_, np.tanh)}
+def _normalized(hidden: np.ndarray) -> np.ndarray:
+    hidden = hidden - hidden.sum(axis=1, keepdims=True) / hidden.shape[1]
+    return hidden / np.sqrt((hidden * hidden).sum(axis=1, keepdims=True) / hidden.shape[1] + _NORM_EPSILON)
+
+
+_NORM_EPSILON = 1e-5
+_ACTIVATIONS: dict[type, tuple[Callable, Callable]] = {
+    nn.ReLU: (th.relu, _relu),
+    nn.Tanh: (th.tanh, np.tanh),
+    nn.GroupNorm: (lambda hidden: F.layer_norm(hidden, hidden.shape[1:]), _normalized),
+}
+
+
+def unnested(layers: Iterable[nn.Module]) -> list[Any]:
+    return [part for layer in layers for part in (unnested(layer) if type(layer) is nn.Sequential else [layer])]
+
+
+def _is_plain(layer: nn.Module) -> bool:
+    if type(layer) is nn.GroupNorm:  # with one group and no weights, it is a layer norm for any width
+        return (layer.num_groups, layer.affine, layer.eps) == (1, False, _NORM_EPSILON)
+    return type(layer) in _ACTIVATIONS or (type(layer) is nn.Linear and layer.bias is not None)
 
 
 def fits(policy: nn.Module, classes: tuple[type, ...], layers: Iterable[nn.Module]) -> bool:
@@ -25,7 +45,7 @@ def fits(policy: nn.Module, classes: tuple[type, ...], layers: Iterable[nn.Modul
     return (
         is_enabled()
         and type(policy) in classes
-        and all(type(layer) in (nn.Linear, *_ACTIVATIONS) for layer in layers)
+        and all(map(_is_plain, unnested(layers)))
         and all(parameter.is_cpu and parameter.dtype == th.float32 for parameter in policy.parameters())
         and not any(hooks for m in policy.modules() for name, hooks in vars(m).items() if "ward_" in name)
         and FlatInputs.fits(policy)
@@ -36,7 +56,7 @@ class Chain:
     """Runs ``layers``, which are linear ones and activations, on what ``inputs`` makes of observations."""
 
     def __init__(self, inputs: FlatInputs, layers: Iterable[Any]) -> None:
-        self._inputs, self._layers = inputs, list(layers)
+        self._inputs, self._layers = inputs, unnested(layers)
         self._linear = [layer for layer in self._layers if type(layer) is nn.Linear]
         self._addresses: list[int] = []
         self._first: Any
@@ -62,6 +82,10 @@ class Chain:
                 else (_ACTIVATIONS[type(layer)][1], None)
                 for layer in self._layers
             )
+
+    def on(self, hidden: np.ndarray) -> np.ndarray:
+        """A single linear layer, on another chain's outputs."""
+        return hidden.dot(self._first[0]) + self._first[1]
 
     def numpy(self, observations: Observations) -> np.ndarray:
         hidden = self._inputs.times(observations, self._first[0])

@@ -1,0 +1,88 @@
+"""Decoupled SAC."""
+
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import SAC
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+
+from sb3_derl.algorithms.explorers import SAC_POLICY_DEFAULTS
+from sb3_derl.algorithms.replaying import ReplayingAlgorithm
+from sb3_derl.common.settings import names_mistakes
+from sb3_derl.learning.settings import SACSettings
+from sb3_derl.learning.soft_actor_critic import SACLearner
+from sb3_derl.rewards.registry import RewardChoice
+
+
+class DeSAC(SACSettings, ReplayingAlgorithm):
+    """Two SAC learners share one replay. The explorer's bonus is worked out whenever a step is replayed."""
+
+    policy_aliases = SAC.policy_aliases
+    main_class = SACLearner
+    _policy_defaults = SAC_POLICY_DEFAULTS
+
+    @names_mistakes
+    def __init__(
+        self,
+        policy: str | type[BasePolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 1e-3,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 100,
+        batch_size: int = 128,
+        tau: float = 0.02,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 8,
+        gradient_steps: int = 2,
+        action_noise: ActionNoise | None = None,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int = 5,
+        ent_coef: str | float = "auto_0.01",
+        target_update_interval: int = 1,
+        target_entropy: str | float = "auto",
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        use_sde_at_warmup: bool = False,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        intrinsic_reward: RewardChoice | None = "auto",
+        intrinsic_reward_kwargs: dict[str, Any] | None = None,
+        intrinsic_coef: float | Schedule = 1.0,
+        extrinsic_coef: float | Schedule = 1.0,
+        explorer_class: str | type = "sac",
+        explorer_kwargs: dict[str, Any] | None = None,
+        divergence: str = "kl",
+        explorer_divergence_coef: float = 0.0,
+        exploiter_divergence_coef: float = 0.0,
+        exploiter_share: float = 0.25,
+        frontier_share: float = 0.5,
+        repeat_prob: float = 0.05,
+        imitation_coef: float = 0.0,
+        imitation_steps: int = 500,
+        noise_correlation: float = 0.9,
+        normalize_values: bool = True,
+        scale_inputs: bool | str = "auto",
+    ) -> None:
+        super().__init__(locals())
+
+    def _check_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        if not isinstance(action_space, spaces.Box):
+            raise ValueError(f"DeSAC supports only Box actions, not {action_space}. Use DePPO.")
+        super()._check_spaces(observation_space, action_space)
+
+    actor = property(lambda self: self.policy.actor)
+    critic = property(lambda self: self.policy.critic)
+    critic_target = property(lambda self: self.policy.critic_target)
+    log_ent_coef = property(lambda self: self.exploiter.log_ent_coef)
