@@ -2,7 +2,7 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-ATARI = ["ale-py>=0.12,<1", "opencv-python-headless"]
+ATARI = ["ale-py>=0.12,<1", "opencv-python"]
 FIELD = ["bsuite", "dm_control", "gymnasium[box2d]", "gymnasium-robotics>=1.4", "minatar", "shimmy>=2.1"]
 RAY = ["ray>=2.61,<3"]
 
@@ -46,7 +46,19 @@ setup(
         "atari": ATARI,
         "field": FIELD,
         "ray": RAY,
-        "dev": [*ATARI, *FIELD, *RAY, "build", "mypy", "psutil", "pytest", "pytest-xdist", "ruff", "types-PyYAML"],
+        "dev": [
+            *ATARI,
+            *FIELD,
+            *RAY,
+            "build",
+            "mypy",
+            "psutil",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "supersuit",
+            "types-PyYAML",
+        ],
     },
     entry_points={"console_scripts": ["sb3-derl = sb3_derl.cli:main"]},
 )

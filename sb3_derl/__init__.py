@@ -8,7 +8,8 @@ import sb3_derl_envs  # noqa: F401  (registers the environments)
 if TYPE_CHECKING:
     from sb3_derl.algorithms import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO
     from sb3_derl.common.extractors import ConvExtractor, PooledExtractor
-    from sb3_derl.plugins import IntrinsicRewardCallback, VecIntrinsicReward
+    from sb3_derl.diagnostics.diagnosis import Diagnosis, diagnose
+    from sb3_derl.plugins import ExplorationCallback, IntrinsicRewardCallback, VecIntrinsicReward
 
 __version__ = "1.0.0"
 __all__ = [
@@ -17,10 +18,13 @@ __all__ = [
     "DeDQN",
     "DePPO",
     "DeSAC",
+    "Diagnosis",
     "DualValuePPO",
+    "ExplorationCallback",
     "IntrinsicRewardCallback",
     "PooledExtractor",
     "VecIntrinsicReward",
+    "diagnose",
 ]
 
 # Imported on first use, so that `sb3-derl --help` does not wait for torch.
@@ -30,10 +34,13 @@ _HOMES = {
     "DeDQN": "algorithms",
     "DePPO": "algorithms",
     "DeSAC": "algorithms",
+    "Diagnosis": "diagnostics.diagnosis",
     "DualValuePPO": "algorithms",
+    "ExplorationCallback": "plugins",
     "IntrinsicRewardCallback": "plugins",
     "PooledExtractor": "common.extractors",
     "VecIntrinsicReward": "plugins",
+    "diagnose": "diagnostics.diagnosis",
 }
 
 

@@ -16,8 +16,10 @@ from sb3_derl.rewards import IntrinsicReward, Transitions
 
 ROOT = Path(__file__).parent.parent
 REWARDS = ["count", "hash_count", "icm", "rnd", "ride", "curiosity_bottleneck", "episodic_count", "noveld", "e3b"]
+REWARDS += ["re3", "disagreement", "pseudo_counts", "ngu", "adaptive_count"]
 #: The explorer alone acts, and nothing is imitated.
 PLAIN = {"exploiter_share": 0, "frontier_share": 0, "repeat_prob": 0, "imitation_coef": 0}
+PLAIN |= {"scale_inputs": False, "normalize_values": False, "noise_correlation": 0}
 
 VECTOR = spaces.Box(-1, 1, (3,), np.float32)
 OBSERVATION_SPACES = {
@@ -65,9 +67,6 @@ class Noise(gym.Env):
         done, cut = self.time == self.length, self.episodes % 2 == 1
         return self.observation_space.sample(), self.np_random.normal(), done and not cut, done and cut, {}
 
-    def action_masks(self):
-        return np.ones(self.action_space.n, bool)
-
 
 class Clock(gym.Env):
     """Shows the time since the reset, and pays a fixed reward."""
@@ -90,6 +89,8 @@ class Clock(gym.Env):
         done = self.time == self.length
         return np.float32([step["observation"]]), step["reward"], done and not self.truncate, done and self.truncate, {}
 
+
+class MaskedClock(Clock):
     def action_masks(self):
         return np.ones(self.action_space.n, bool)
 
@@ -99,6 +100,9 @@ class NextTime(IntrinsicReward):
 
     def compute(self, transitions):
         return transitions.next_observations[..., 0]
+
+    def recompute(self, transitions, kept):
+        return self.compute(transitions)
 
 
 def vec(cls, n_envs=2, **kwargs):

@@ -9,6 +9,7 @@ from sb3_derl_envs.distractions import Distract, ObjectPatch, PixelNoise, Random
 from sb3_derl_envs.field import TASKS
 from sb3_derl_envs.hallway import Hallway
 from sb3_derl_envs.minigrid_view import MiniGridOneHot
+from sb3_derl_envs.noisy_television import NoisyTelevision
 from sb3_derl_envs.treasure_hunt import TreasureHunt
 from sb3_derl_envs.wrappers import ActionRepeat, NoisyInputs
 
@@ -19,6 +20,7 @@ __all__ = [
     "Hallway",
     "MiniGridOneHot",
     "NoisyInputs",
+    "NoisyTelevision",
     "ObjectPatch",
     "PixelNoise",
     "RandomBoxes",
@@ -35,6 +37,7 @@ def _register() -> None:
     for left in (10, 20, 30):
         for right in (0, left):
             register(f"Hallway-{left}-{right}-v0", "sb3_derl_envs:Hallway", kwargs={"left": left, "right": right})
+    register("NoisyTelevision-v0", "sb3_derl_envs:NoisyTelevision")
     register("TreasureHunt-v0", "sb3_derl_envs:TreasureHunt", max_episode_steps=500)
     for name, (builder, kwargs) in TASKS.items():
         register(f"field/{name}-v0", f"sb3_derl_envs.field:{builder}", kwargs=kwargs, order_enforce=False)

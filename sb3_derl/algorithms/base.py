@@ -1,35 +1,34 @@
-"""The collection loop that every algorithm shares."""
+"""What every algorithm is built from."""
 
-import inspect
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.base_class import maybe_make_env
-from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from stable_baselines3.common.utils import get_device
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.utils import check_for_correct_spaces, get_device
 
 from sb3_derl.algorithms.saving import SavedAlgorithm
-from sb3_derl.common.arrays import Observations, leaves
+from sb3_derl.common.arrays import Observations, as_array, each, leaves
 from sb3_derl.common.checks import choice, integer, mapping, merged, optional
+from sb3_derl.common.masks import checked_masks, with_masks
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.common.settings import Setting, anything, checked_settings, complete_docstring
-from sb3_derl.common.spaces import check_spaces, parts
-from sb3_derl.data.recorder import Recorder, raw_observation_space
-from sb3_derl.data.transitions import Transitions
+from sb3_derl.common.spaces import check_spaces, is_picture, parts
+from sb3_derl.common.storage import File, reading
+from sb3_derl.data.recorder import raw_observation_space
 from sb3_derl.learning.learner import Learner
 from sb3_derl.learning.settings import stock_defaults
 from sb3_derl.rewards import IntrinsicReward
 from sb3_derl.rewards.registry import checked_reward
-from sb3_derl.rewards.runner import RewardRunner, coefs, weight
+from sb3_derl.rewards.runner import RewardRunner, weight
 
+_WIDEST_ON_THE_CPU = 256
 #: Stock arguments with no meaning here, and why.
 MEANINGLESS = {
     **dict.fromkeys(
@@ -56,8 +55,8 @@ def has_own_policy(policy: Any) -> bool:
     return not isinstance(policy, str) and not policy.__module__.startswith("stable_baselines3.")
 
 
-class CollectingAlgorithm(SavedAlgorithm):
-    """Steps the environments, computes the bonus, and feeds one or two learners.
+class Algorithm(SavedAlgorithm):
+    """Holds the settings, and builds one or two learners and the reward from them.
 
     :param policy: ``"MlpPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"``, or a class that is not recurrent.
     :param env: an environment, a VecEnv, or a registered id.
@@ -84,6 +83,7 @@ class CollectingAlgorithm(SavedAlgorithm):
     verbose: Any = Setting(anything)
     seed: Any = Setting(anything, fixed=True)
     device: Any = Setting(lambda _, device: get_device(device), fixed=True)
+    use_masking: Any = False
     _last_obs: Observations
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -108,6 +108,7 @@ class CollectingAlgorithm(SavedAlgorithm):
         }
         super().__init__(policy, env, 0.0, support_multi_env=True, **shared)
         vars(self).update(settings)
+        self._chooses_device = arguments["device"] == "auto"
         self._policy_choice, self._setting_names = policy, [name for name in settings if name != "device"]
         if self.env is not None:
             self._reward_space = raw_observation_space(self.env)
@@ -129,6 +130,8 @@ class CollectingAlgorithm(SavedAlgorithm):
             vars(self)["policy_kwargs"] = merged(self._policy_defaults, self.policy_kwargs)
 
     def _build(self) -> None:
+        if self._chooses_device and self._is_small():
+            vars(self)["device"] = th.device("cpu")
         super().set_random_seed(self.seed)
         self._random = Randomness(self.device)
         self._main = self.main_class(self, self._policy_choice, self._random)
@@ -146,8 +149,15 @@ class CollectingAlgorithm(SavedAlgorithm):
                 int(self._random.rng.integers(2**63)),
             )
         self._random.take_over()
-        self._recorder: Recorder | None = None
         self._built_in_attributes = set(vars(self))
+
+    def _is_small(self) -> bool:
+        """Whether the networks are MLPs so small that a GPU would only slow them down."""
+        sizes = self.policy_kwargs.get("net_arch") or []
+        widths = [width for part in (sizes.values() if isinstance(sizes, dict) else [sizes]) for width in part]
+        is_custom = has_own_policy(self._policy_choice) or "features_extractor_class" in self.policy_kwargs
+        has_pictures = any(map(is_picture, leaves(parts(self.observation_space))))
+        return not (is_custom or has_pictures) and all(isinstance(w, int) and w <= _WIDEST_ON_THE_CPU for w in widths)
 
     @property
     def policy(self) -> Any:
@@ -156,7 +166,7 @@ class CollectingAlgorithm(SavedAlgorithm):
 
     @policy.setter
     def policy(self, policy: Any) -> None:
-        raise ValueError("policy cannot be replaced. Load the other's weights into it with load_state_dict.")
+        raise ValueError("policy cannot be replaced. To start from a stock model, use from_stock.")
 
     @property
     def _n_updates(self) -> int:
@@ -176,157 +186,70 @@ class CollectingAlgorithm(SavedAlgorithm):
         super().set_random_seed(seed)
         self._random.reseed()
 
-    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
-        super().set_env(env, force_reset)
-        self._recorder = None
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[np.ndarray, Any]:
+        """The main learner's action, as in SB3. With ``action_masks``, as in sb3-contrib, it is a legal one."""
+        if action_masks is None:
+            return super().predict(observation, state, episode_start, deterministic)
+        if isinstance(self.action_space, spaces.Box):
+            raise ValueError("action_masks cannot apply to Box actions")
+        self.policy.set_training_mode(False)
+        tensors, is_batch = self.policy.obs_to_tensor(observation)
+        observations = each(as_array, tensors)
+        masks = checked_masks(action_masks, self.action_space, len(leaves(observations)[0]))
+        actions = self._main.network.predict(with_masks(observations, masks), deterministic)
+        actions = actions.reshape(-1, *self.action_space.shape)  # type: ignore[misc]
+        return actions if is_batch else actions.squeeze(axis=0), state
+
+    @classmethod
+    def from_stock(cls, stock: BaseAlgorithm | File, env: GymEnv | str | None = None, **kwargs: Any) -> Self:
+        """A new model whose main learner starts with a stock model's networks, and so with its actions.
+
+        :param stock: the model, or its file.
+        :param env: by default, that model's own.
+        :param kwargs: further arguments. Of the stock model's settings, only ``gamma`` and ``use_sde`` carry over.
+        """
+        if not isinstance(stock, BaseAlgorithm):
+            with reading(stock, ".zip", f"{cls.main_class.stock.__name__} model") as file:
+                stock = cls.main_class.stock.load(file, device="cpu")
+        env, policy = stock.get_env() if env is None else env, stock.policy
+        if not isinstance(policy, cls.main_class.policy_base):
+            raise ValueError(f"{cls.__name__} cannot start from a {type(stock).__name__} model, whose networks differ")
+        if "policy_kwargs" in kwargs:
+            raise ValueError("policy_kwargs cannot be given: the networks are the stock model's")
+        shape = {k: v for k, v in stock.policy_kwargs.items() if k != "use_sde" and not k.startswith("optimizer_")}
+        if not has_own_policy(type(policy)):
+            shape |= {"net_arch": policy.net_arch, "activation_fn": policy.activation_fn}
+        inherited: dict[str, Any] = {
+            name: getattr(stock, name) for name in ("gamma", "use_sde") if name in stock_defaults(type(stock))
+        }
+        name = next((alias for alias, known in cls.policy_aliases.items() if known is type(policy)), type(policy))
+        constructor: Any = cls
+        model = constructor(name, env, **(inherited | kwargs), policy_kwargs=shape)
+        check_for_correct_spaces(model.env, stock.observation_space, stock.action_space)
+        own, weights = model.policy.state_dict(), policy.state_dict()
+        for key in weights.keys() & {"value_net.weight", "value_net.bias"}:  # DualValuePPO keeps its second head
+            weights[key] = th.cat([weights[key].to(model.device), own[key][1:]])
+        model.policy.load_state_dict(weights)
+        return model
+
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"
+    ) -> None:
+        parameters = load_path_or_dict
+        if not isinstance(parameters, dict):
+            parameters = load_from_zip_file(parameters, device=device, load_data=False)[1]
+        if "policy" in parameters and len(self._learners) > 1 and (exact_match or parameters is not load_path_or_dict):
+            name = type(self).__name__
+            raise ValueError(f"These are a stock model's parameters, whose networks may differ. Use {name}.from_stock.")
+        super().set_parameters(parameters, exact_match, device)
 
     @abstractmethod
     def _build_learners(self) -> dict[str, Learner]:
         """Build whatever goes with the main learner. Returns all learners, by their names in saved files."""
-
-    @abstractmethod
-    def _act(self, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
-        """An action for each environment, flat and unclipped, and its log-probability."""
-
-    @abstractmethod
-    def _distribute(
-        self, seen: Transitions, raw: Transitions, log_probs: np.ndarray, bonus: np.ndarray, infos: list
-    ) -> None:
-        """Give the learners the latest steps: as the agent saw them, and as they were before ``VecNormalize``."""
-
-    def _begin_episodes(self, envs: list[int], raw_observations: Observations) -> None:
-        """These environments are about to take an episode's first step."""
-
-    def _restart(self) -> None:
-        """The environments were reset, so the next steps do not follow on from the last."""
-        for learner in self._learners.values():
-            learner.restart()
-        if self._runner:
-            self._runner.restart()
-
-    def learn(
-        self,
-        total_timesteps: int,
-        callback: MaybeCallback = None,
-        log_interval: int | None = -1,
-        tb_log_name: str | None = None,
-        reset_num_timesteps: bool = True,
-        progress_bar: bool = False,
-    ) -> Self:
-        """Train, as in SB3. ``log_interval`` is by default the stock algorithm's; ``None`` logs nothing."""
-        if log_interval == -1:
-            log_interval = inspect.signature(self.main_class.stock.learn).parameters["log_interval"].default
-        if self.env is None:
-            raise ValueError("This model has no environment to learn in. Pass env to load(), or call set_env().")
-        if raw_observation_space(self.env) != self._reward_space and self._runner:
-            raise ValueError(
-                f"The reward was built for {self._reward_space}, and would now see {raw_observation_space(self.env)}"
-            )
-        carries_on = not reset_num_timesteps and self._last_obs is not None and self._recorder is not None
-        total_timesteps, callback = self._setup_learn(
-            total_timesteps, callback, reset_num_timesteps, tb_log_name or type(self).__name__, progress_bar
-        )
-        if not carries_on:
-            self._recorder = Recorder(self.env, self._last_obs, self.num_timesteps)
-            self._restart()
-            self._begin_episodes(list(range(self.n_envs)), self._recorder.raw_observations)
-        if self._runner:
-            self._runner.announce(self.logger, self.verbose)
-        callback.on_training_start(locals(), globals())
-        for learner in self._learners.values():
-            learner.inspect()
-        self._tell_time()
-
-        iteration, logged_at = 0, self._log_clock(0)
-        try:
-            while self.num_timesteps < total_timesteps and self._collect_round(self.env, callback):
-                iteration += 1
-                if log_interval and self._log_clock(iteration) - logged_at >= log_interval:
-                    logged_at = self._log_clock(iteration)
-                    self.dump_logs(iteration)
-                self._main.update()
-        except BaseException:
-            self._last_obs = None  # a step may be half recorded, so the next learn() starts from a reset
-            raise
-        self._record_details()
-        callback.on_training_end()
-        return self
-
-    def _tell_time(self) -> None:
-        self._update_current_progress_remaining(self.num_timesteps, max(self._total_timesteps, 1))
-        for learner in self._learners.values():
-            learner.follow(self.num_timesteps, self._current_progress_remaining, self.logger)
-
-    def _log_clock(self, iteration: int) -> int:
-        """What ``log_interval`` counts: rollouts, or for an off-policy algorithm episodes."""
-        return iteration if isinstance(self._main, OnPolicyAlgorithm) else self._episode_num
-
-    def _collect_round(self, env: VecEnv, callback: BaseCallback) -> bool:
-        """Collect until the main learner's update is due. The others train on their own cadence meanwhile."""
-        callback.on_rollout_start()
-        learners = self._learners.values()
-        while self._main.steps_wanted():
-            go_on = self._collect(env, callback, max(min(learner.steps_wanted() for learner in learners), 1))
-            for learner in learners:
-                if learner is not self._main and not learner.steps_wanted():
-                    learner.update()
-            if not go_on:
-                return False
-        callback.on_rollout_end()
-        return True
-
-    def _collect(self, env: VecEnv, callback: BaseCallback, n_steps: int) -> bool:
-        """Take up to ``n_steps`` steps, during which no learner changes. False if a callback asked to stop."""
-        recorder = self._recorder
-        assert recorder is not None
-        for learner in self._learners.values():
-            learner.network.prepare()
-        noisy = [learner for learner in self._learners.values() if learner.use_sde]
-        is_box = isinstance(self.action_space, spaces.Box)
-        drawn, drawn_log_probs, all_infos, go_on = [], [], [], True
-        for step in range(n_steps):
-            for learner in noisy:
-                learner.renew_noise(step)
-            actions, log_probs = self._act(self._last_obs)
-            clipped_actions = self._within_bounds(actions) if is_box else actions
-            new_obs, rewards, dones, infos = env.step(clipped_actions)
-            self.num_timesteps += self.n_envs
-            ended = recorder.add(clipped_actions, new_obs, rewards, dones, infos, self.num_timesteps)
-            drawn.append(actions)
-            all_infos.append(infos)
-            drawn_log_probs.append(log_probs)
-            callback.update_locals(locals())
-            go_on = callback.on_step()
-            self._last_obs, self._last_episode_starts = new_obs, dones
-            if ended:
-                self._update_info_buffer(infos, dones)
-                self._episode_num += len(ended)
-                self._begin_episodes(ended, recorder.raw_observations)
-            if not go_on:
-                break
-
-        self._tell_time()
-        seen, raw = recorder.take()
-        if self._runner:
-            self._runner.gamma = self._main.gamma
-        bonus = self._runner.bonus(raw) if self._runner else np.zeros_like(raw.rewards)
-        self._distribute(
-            replace(seen, actions=np.array(drawn)) if is_box else seen, raw, np.array(drawn_log_probs), bonus, all_infos
-        )
-        return go_on
-
-    def _within_bounds(self, actions: np.ndarray) -> np.ndarray:
-        space: Any = self.action_space
-        actions = actions.reshape(-1, *space.shape)
-        return self.policy.unscale_action(actions) if self._main.acts_squashed else actions.clip(space.low, space.high)
-
-    def _record_details(self) -> None:
-        for learner in self._learners.values():
-            learner.record_details()
-        if self._runner:
-            self._runner.record(self.logger, coefs(self, self._current_progress_remaining)[0])
-
-    def dump_logs(self, iteration: int = 0) -> None:
-        self._tell_time()
-        self._record_details()
-        OnPolicyAlgorithm.dump_logs(self, iteration)  # type: ignore[arg-type]

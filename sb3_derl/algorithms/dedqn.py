@@ -10,7 +10,8 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_derl.algorithms.replaying import ReplayingAlgorithm
-from sb3_derl.common.settings import names_mistakes
+from sb3_derl.common.checks import switch
+from sb3_derl.common.settings import Setting, names_mistakes
 from sb3_derl.learning.q_learning import QLearner
 from sb3_derl.learning.settings import DQNSettings
 from sb3_derl.rewards.registry import RewardChoice
@@ -21,6 +22,7 @@ class DeDQN(DQNSettings, ReplayingAlgorithm):
 
     policy_aliases = DQN.policy_aliases
     main_class = QLearner
+    use_masking = Setting(switch, fixed=True)
 
     @names_mistakes
     def __init__(
@@ -69,6 +71,7 @@ class DeDQN(DQNSettings, ReplayingAlgorithm):
         repeat_prob: float = 0.05,
         imitation_coef: float = 1.0,
         imitation_steps: int = 500,
+        use_masking: bool = False,
         noise_correlation: float = 0.0,
         normalize_values: bool = False,
         scale_inputs: bool | str = True,

@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_derl.algorithms.decoupled import DecoupledAlgorithm
 from sb3_derl.algorithms.explorers import POLICY_DEFAULTS
-from sb3_derl.common.checks import choice, optional
+from sb3_derl.common.checks import choice, optional, switch
 from sb3_derl.common.returns import CORRECTIONS
 from sb3_derl.common.settings import Setting, names_mistakes
 from sb3_derl.learning.actor_critic import PPOLearner
@@ -29,6 +29,7 @@ class DePPO(PPOSettings, DecoupledAlgorithm):
     main_class = PPOLearner
     _policy_defaults = POLICY_DEFAULTS
     correction = Setting(optional(choice), CORRECTIONS)
+    use_masking = Setting(switch, fixed=True)
 
     @names_mistakes
     def __init__(
@@ -75,6 +76,7 @@ class DePPO(PPOSettings, DecoupledAlgorithm):
         repeat_prob: float = 0.05,
         imitation_coef: float = 1.0,
         imitation_steps: int = 500,
+        use_masking: bool = False,
         noise_correlation: float = 0.0,
         normalize_values: bool = False,
         scale_inputs: bool | str = True,

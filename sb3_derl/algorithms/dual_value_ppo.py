@@ -12,12 +12,11 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import nn
 
-from sb3_derl.algorithms.base import CollectingAlgorithm
+from sb3_derl.algorithms.collecting import Collected, CollectingAlgorithm
 from sb3_derl.common.arrays import Observations
 from sb3_derl.common.checks import number, switch
 from sb3_derl.common.returns import Targets, td_errors, uncorrected
 from sb3_derl.common.settings import Setting, names_mistakes
-from sb3_derl.data.transitions import Transitions
 from sb3_derl.learning.actor_critic import PPOLearner
 from sb3_derl.learning.learner import Learner, Rollout
 from sb3_derl.learning.settings import PPOSettings
@@ -140,13 +139,11 @@ class DualValuePPO(PPOSettings, CollectingAlgorithm):
         return {"agent": self._main}
 
     def _memories(self) -> dict[str, Any]:
-        return {"bonus_scale": self._scale}
+        return {**super()._memories(), "bonus_scale": self._scale}
 
     def _act(self, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
         return self._main.network.act(observations, self._random)
 
-    def _distribute(
-        self, seen: Transitions, raw: Transitions, log_probs: np.ndarray, bonus: np.ndarray, infos: list
-    ) -> None:
-        rewards = np.stack([seen.rewards, self._scale(bonus, self.intrinsic_gamma)], axis=-1)
-        self._main.observe(Rollout(replace(seen, rewards=rewards), log_probs, latest=self._last_obs))
+    def _distribute(self, steps: Collected) -> None:
+        rewards = np.stack([steps.seen.rewards, self._scale(steps.bonus, self.intrinsic_gamma)], axis=-1)
+        self._main.observe(Rollout(replace(steps.seen, rewards=rewards), steps.log_probs, latest=self._last_obs))

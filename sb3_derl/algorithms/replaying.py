@@ -14,6 +14,7 @@ class ReplayingAlgorithm(DecoupledAlgorithm):
     @property
     def replay_buffer(self) -> Any:
         """SB3's buffer, which both learners draw from. Steps that you add to it, such as demonstrations, count too."""
+        self._flush()
         return self.exploiter.replay_buffer
 
     @replay_buffer.setter

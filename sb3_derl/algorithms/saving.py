@@ -93,6 +93,8 @@ class SavedAlgorithm(BaseAlgorithm):
         """Load a saved model. ``kwargs`` replace saved settings, but cannot change the reward or the networks."""
         with reading(path, ".zip", "model") as file:
             stored, tensors, _ = load_from_zip_file(file, True, custom_objects, "cpu", 0, print_system_info)
+        if stored and "policy_class" in stored and "format_version" not in stored:
+            raise ValueError(f"{path} holds a stock SB3 model. To start from it, use {cls.__name__}.from_stock.")
         data = check_stamp(stored, _kind(cls), path)
         if missing := [name for name in data["setting_names"] if name not in data and name not in kwargs]:
             raise ValueError(f"Could not read {', '.join(missing)} from {path}. Pass a value for each to load().")

@@ -13,6 +13,7 @@ import sb3_derl
 import sb3_derl_envs
 from sb3_derl.cli.parser import DEBUG, ZOO_COMMANDS, make_parser
 
+_LONGEST = 1_500  # characters in a line of a message, which may quote any value
 # SB3 and rl-zoo refuse bad settings with assertions, torch with RuntimeError, and Python with TypeError.
 _MISTAKES = (ValueError, TypeError, RuntimeError, OSError, AssertionError, ImportError, MemoryError, gym.error.Error)
 
@@ -30,7 +31,10 @@ def _run(argv: list[str]) -> None:
 
 def _message(error: BaseException) -> str:
     """What went wrong, and where, if the user's own code had a part in it."""
-    message = str(error) or type(error).__name__
+    lines = (str(error) or type(error).__name__).split("\n")
+    message = "\n".join(
+        line if len(line) <= _LONGEST else f"{line[: _LONGEST - 300]} ... {line[-300:]}" for line in lines
+    )
     if isinstance(error, MemoryError):
         message = f"Out of memory. Is n_steps, n_envs, buffer_size or an observation too large? {message}"
     not_theirs = ("<", *sb3_derl.__path__, *sb3_derl_envs.__path__, *map(sysconfig.get_path, ("stdlib", "purelib")))

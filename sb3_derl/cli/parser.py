@@ -57,8 +57,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--budget", type=share, default=1.0, metavar="SHARE", help="train for this share of the steps (default: 1)")
     add("--device", default="auto", help="as for train: cpu, cuda or auto (the default)")
 
-    report = command("report", "turn a sweep's runs into tables, figures and a page")
-    report.add_argument("folder", type=Path, metavar="DIR", help="the sweep's --out; the report goes to DIR/report")
+    report = command("report", "write a page about a sweep, or about one training run")
+    report.add_argument("folder", type=Path, metavar="DIR", help="a sweep's --out or a run's folder; writes DIR/report")
 
     novelty = command("novelty", "measure how distractions sway novelty, on MNIST or Fashion-MNIST")
     add = novelty.add_argument
@@ -73,6 +73,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--n-steps", type=whole_number(1, 1e6), default=3_000, help="gradient steps for each cell (default: 3000)")
     add("--batch-size", type=whole_number(1, 4096), default=64, help="images in each gradient step (default: 64)")
     add("--beta", type=float, default=0.01, help="the weight of Curiosity-Bottleneck's KL (default: 0.01)")
+    add("--prior", default="normal", help="cb's prior: normal (the default, and the paper's) or mixture, a learned one")
     add("--seed", type=_SEED, default=0, help="seeds the data and the networks (default: 0)")
 
     saliency = command("saliency", "draw Grad-CAM maps of a trained agent's last convolution")

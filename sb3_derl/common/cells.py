@@ -23,7 +23,10 @@ class Survey:
     Noise is an input whose next value goes with no present input and with no action.
     """
 
-    def __init__(self, space: spaces.Space, rng: np.random.Generator) -> None:
+    def __init__(
+        self, space: spaces.Space, rng: np.random.Generator, across: int = _CELLS_ACROSS, first_fit: int = _FIRST_FIT
+    ) -> None:
+        self._across = across
         pieces = leaves(parts(space))
         sizes = [int(np.prod(piece.shape)) for piece in pieces]
         self._is_named = np.repeat([not isinstance(piece, spaces.Box) for piece in pieces], sizes)
@@ -31,7 +34,7 @@ class Survey:
         self._capacity = int(np.clip(_SAMPLE_BYTES // (8 * self.size), 8, _SAMPLE_ROWS))
         self.before, self.actions, self.after = np.zeros((3, 0, 0), np.float32)
         self._rows = self.count = 0
-        self._fit_at = _FIRST_FIT
+        self._fit_at = first_fit
         self.is_noise = np.zeros(self.size, bool)
         #: The width of a cell along each measured input, and 0 for the others.
         self.widths = np.zeros(self.size, np.float32)
@@ -87,7 +90,7 @@ class Survey:
             self.is_noise[:] = False
 
         measured = varying[is_measured & ~self.is_noise[varying]]
-        wanted, old = (high - low)[measured].astype(np.float64) / _CELLS_ACROSS, self.widths[measured]
+        wanted, old = (high - low)[measured].astype(np.float64) / self._across, self.widths[measured]
         self.widths = np.zeros(self.size, np.float32)
         self.widths[measured] = np.where((old > wanted / 1.5) & (old < wanted * 1.5), old, wanted)
 

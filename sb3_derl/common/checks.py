@@ -125,6 +125,11 @@ def optional(check: Callable[..., T]) -> Callable[..., T | None]:
     return lambda name, value, *arguments: None if value is None else check(name, value, *arguments)
 
 
+def or_auto(check: Callable[..., T]) -> Callable[..., Any]:
+    """The same check, which lets ``"auto"`` through."""
+    return lambda name, value, *arguments: "auto" if str(value).lower() == "auto" else check(name, value, *arguments)
+
+
 def scheduled(name: str, value: Any, progress_remaining: float) -> float:
     """The current value of a number, a function of the progress remaining, or rl-zoo's ``"lin_0.1"``."""
     if type(value) is float and math.isfinite(value):

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
@@ -12,7 +14,7 @@ from torch.nn import functional as F
 
 from sb3_derl.common.arrays import leaves
 from sb3_derl.common.checks import integer
-from sb3_derl.common.spaces import parts
+from sb3_derl.common.spaces import is_picture, parts
 
 _NATURE_LAYERS = ((8, 4, 0), (4, 2, 0), (3, 1, 0))  # kernel, stride, padding
 _NATURE_MIN_SIDE = 36
@@ -73,19 +75,37 @@ class PooledExtractor(BaseFeaturesExtractor):
         return F.adaptive_max_pool2d(maps, 1).flatten(1).relu()
 
 
+class _ChannelsFirst(nn.Module):
+    def forward(self, images: th.Tensor) -> th.Tensor:
+        return images.movedim(-1, 1)
+
+
 class AnyExtractor(BaseFeaturesExtractor):
     """A :class:`ConvExtractor` for each image in the space, and the rest flattened."""
 
+    _is_image: Any = staticmethod(is_picture)
+
     def __init__(self, observation_space: spaces.Space, channels: Sequence[int] = (16, 32, 32)) -> None:
-        pieces = leaves(parts(observation_space))
-        branches = [ConvExtractor(part, channels) if is_image_space(part) else nn.Flatten() for part in pieces]
-        widths = [getattr(b, "features_dim", None) or spaces.flatdim(p) for b, p in zip(branches, pieces, strict=True)]
+        branches, widths = zip(*(self._branch(p, channels) for p in leaves(parts(observation_space))), strict=True)
         super().__init__(observation_space, sum(widths))
         self.branches = nn.ModuleList(branches)
+
+    def _branch(self, space: Any, channels: Sequence[int]) -> tuple[nn.Module, int]:
+        if not self._is_image(space):
+            return nn.Flatten(), spaces.flatdim(space)
+        is_last = not is_image_space(space) and space.shape[2] < space.shape[0]  # the encoder has turned SB3's images
+        convolutions = ConvExtractor(spaces.Box(0, 1, np.roll(space.shape, int(is_last)).tolist()), channels)
+        return nn.Sequential(_ChannelsFirst(), convolutions) if is_last else convolutions, convolutions.features_dim
 
     def forward(self, observations: th.Tensor | dict[str, th.Tensor]) -> th.Tensor:
         features = [branch(part) for branch, part in zip(self.branches, leaves(observations), strict=True)]
         return features[0] if len(features) == 1 else th.cat(features, dim=1)
+
+
+class FlatFloatsExtractor(AnyExtractor):
+    """For the rewards that version 1.0 saved, which flattened float images."""
+
+    _is_image = staticmethod(is_image_space)
 
 
 class Mlp(nn.Module):
@@ -95,15 +115,19 @@ class Mlp(nn.Module):
     rows, those cost more than the arithmetic.
     """
 
-    def __init__(self, *sizes: int) -> None:
+    def __init__(self, *sizes: int, orthogonal: bool = False, final_relu: bool = False) -> None:
         super().__init__()
+        self._final_relu = final_relu
         self._names = [(f"weight{index}", f"bias{index}") for index in range(len(sizes) - 1)]
         for index, (inputs, outputs) in enumerate(pairwise(sizes)):
             layer = nn.Linear(inputs, outputs)
+            if orthogonal:
+                nn.init.orthogonal_(layer.weight, 2**0.5)
+                nn.init.zeros_(layer.bias)
             self.register_parameter(f"weight{index}", nn.Parameter(layer.weight.detach().T.contiguous()))
             self.register_parameter(f"bias{index}", layer.bias)
 
     def forward(self, inputs: th.Tensor) -> th.Tensor:
         for index, (weight, bias) in enumerate(self._names):
             inputs = th.addmm(getattr(self, bias), inputs.relu_() if index else inputs, getattr(self, weight))
-        return inputs
+        return inputs.relu_() if self._final_relu else inputs

@@ -7,12 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from sb3_derl.common.arrays import Observations, each, take
-from sb3_derl.common.spaces import Keys
+from sb3_derl.common.arrays import Observations, each, leaves, take
+from sb3_derl.common.spaces import Keys, parts
 from sb3_derl.data.transitions import Transitions
 
 #: Of a longer episode, only this many last steps are kept.
 MAX_STEPS = 1_000
+_OPEN_BYTES, _EPISODE_BYTES = 192 * 2**20, 4 * 2**20
+
+
+def steps_kept(space: Any, n_envs: int) -> int:
+    """As many as fit 192 MiB for all episodes in progress together, and 4 MiB for any one that has ended."""
+    size = sum(part.dtype.itemsize * int(np.prod(part.shape)) for part in leaves(parts(space)))
+    copies = 4  # before and after each step, as the agent saw it and raw
+    return max(min(MAX_STEPS, _OPEN_BYTES // (copies * size * n_envs), _EPISODE_BYTES // size), 1)
 
 
 @dataclass
@@ -21,17 +29,18 @@ class Episode:
 
     env: int
     state_keys: Keys
+    max_steps: int
     pieces: list[tuple[Transitions, Transitions, slice]]  # stored steps, raw steps, and this episode's part of them
     length: int = 0
     task_return: float = 0.0
 
     def _gather(self, field: str, raw: bool = False) -> Any:
-        parts = [take(getattr(piece[raw], field), (piece[2], self.env)) for piece in self.pieces]
-        return each(lambda *arrays: np.concatenate(arrays)[-MAX_STEPS:], *parts)
+        pieces = [take(getattr(piece[raw], field), (piece[2], self.env)) for piece in self.pieces]
+        return each(lambda *arrays: np.concatenate(arrays)[-self.max_steps :].copy(), *pieces)
 
     @property
     def is_whole(self) -> bool:
-        return self.length <= MAX_STEPS
+        return self.length <= self.max_steps
 
     @cached_property
     def observations(self) -> Observations:
@@ -48,7 +57,7 @@ class Episode:
     @cached_property
     def keys(self) -> list[bytes]:
         """The identity of each state acted in."""
-        return self.state_keys(self._gather("observations", raw=True), min(self.length, MAX_STEPS))
+        return self.state_keys(self._gather("observations", raw=True), min(self.length, self.max_steps))
 
     @cached_property
     def start_key(self) -> bytes:
@@ -64,8 +73,8 @@ class Episode:
 
 
 class EpisodeLog:
-    def __init__(self, n_envs: int, state_keys: Keys) -> None:
-        self._open = [Episode(env, state_keys, []) for env in range(n_envs)]
+    def __init__(self, n_envs: int, state_keys: Keys, max_steps: int = MAX_STEPS) -> None:
+        self._open = [Episode(env, state_keys, max_steps, []) for env in range(n_envs)]
 
     def add(self, stored: Transitions, raw: Transitions) -> Iterator[Episode]:
         """Take in the next steps, and yield the episodes that they end."""
@@ -78,12 +87,14 @@ class EpisodeLog:
                 episode.task_return += sum(rewards[start:stop])
                 start = stop
                 if not episode.is_whole:
-                    _drop_old_pieces(episode.pieces)
+                    _drop_old_pieces(episode.pieces, episode.max_steps)
                 if dones[stop - 1]:
-                    self._open[env] = Episode(env, episode.state_keys, [])
+                    self._open[env] = Episode(env, episode.state_keys, episode.max_steps, [])
                     yield episode
 
 
-def _drop_old_pieces(pieces: list[tuple[Transitions, Transitions, slice]]) -> None:
-    while sum(part.stop - part.start for _, _, part in pieces[1:]) >= MAX_STEPS:
+def _drop_old_pieces(pieces: list[tuple[Transitions, Transitions, slice]], max_steps: int) -> None:
+    kept = sum(part.stop - part.start for _, _, part in pieces[1:])
+    while kept >= max_steps:
         del pieces[0]
+        kept -= pieces[0][2].stop - pieces[0][2].start

@@ -62,10 +62,11 @@ class Payments:
         np.maximum(self._best, rewards.max(axis=0, initial=-np.inf, where=is_open), out=self._best)
         return outcomes
 
-    @property
-    def is_paying(self) -> bool:
-        """Whether an episode that is still going on has been paid."""
-        return self._is_dense or bool(self._best.max() > self._wage)
+    def first_paid_row(self, steps: Transitions, outcomes: list[Outcome]) -> int | None:
+        """The first of these steps that paid, or that ended an episode among ``outcomes`` that was rewarded."""
+        rows = [outcome.step for outcome in outcomes if outcome.rewarded][:1]
+        rows += np.flatnonzero(steps.rewards.max(axis=1) > self._wage)[:1].tolist()
+        return 0 if self._is_dense else min(rows, default=None)
 
     def _judge(self, best: float, last: float, length: int, terminated: bool) -> bool:
         self._shortest, self._longest = min(self._shortest, length), max(self._longest, length)

@@ -1,13 +1,14 @@
 """Turns what a VecEnv returns into :class:`Transitions`. Episode ends are repaired here and nowhere else."""
 
 import math
-from collections.abc import Callable
+import warnings
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_derl.common.arrays import Observations, each, leaves, put, take
+from sb3_derl.data.taps import InProcess, Tap, terminal_of
 from sb3_derl.data.transitions import Transitions
 
 _SHORT = 32
@@ -17,30 +18,6 @@ def raw_observation_space(env: VecEnv) -> Any:
     """The space of the observations that a reward sees: beneath ``VecNormalize``, if that changes them."""
     normalizer = unwrap_vec_normalize(env)
     return (normalizer.venv if normalizer is not None and normalizer.norm_obs else env).observation_space
-
-
-class Tap:
-    """Stands in for a VecEnv's ``step_wait``, to keep its terminal observations and make its rewards floats.
-
-    ``VecNormalize`` clips and rounds the first for good, and a bonus cannot be added in place to the integer
-    rewards that ``SubprocVecEnv`` passes on. A wrapper would do the same job, but ``EvalCallback`` refuses a
-    training environment that has one wrapper more than the evaluation environment.
-    """
-
-    def __init__(self, step_wait: Callable[[], Any]) -> None:
-        self._step_wait = step_wait
-        self.terminals: list[Observations] = []
-
-    @classmethod
-    def on(cls, env: Any) -> "Tap":
-        if not isinstance(env.step_wait, cls):
-            env.step_wait = cls(env.step_wait)
-        return env.step_wait
-
-    def __call__(self) -> Any:
-        observations, rewards, dones, infos = self._step_wait()
-        self.terminals = [info.get("terminal_observation") for info in infos]
-        return observations, rewards if rewards.dtype.kind == "f" else rewards.astype(np.float32), dones, infos
 
 
 def _check_finite(what: str, batch: Any, timestep: int, first_env: int = 0) -> None:
@@ -79,10 +56,14 @@ class Recorder:
 
     def __init__(self, env: VecEnv, observations: Observations, timestep: int) -> None:
         self.normalizer = unwrap_vec_normalize(env)
+        InProcess.beneath(env)
         self._tap: Tap | None = None
+        self._warned = False
+        self._taken_unknown: list[tuple[int, int]] = []
         raw = observations
-        if self.normalizer is not None and self.normalizer.norm_obs:
-            self._tap = Tap.on(self.normalizer.venv)
+        self._unscales = self.normalizer is not None and self.normalizer.norm_obs
+        if self.normalizer is not None and self._unscales:
+            self._tap = Tap.on(self.normalizer.venv) if isinstance(self.normalizer.venv, VecEnv) else None
             raw = self.normalizer.old_obs
         _check_finite("observation", raw, timestep)
         self._restart(each(np.copy, observations), each(np.copy, raw))
@@ -91,9 +72,16 @@ class Recorder:
         self._seen, self._raw = _Track(observations), _Track(raw)
         self._actions: list[np.ndarray] = []
         self._timeouts: list[tuple[int, int]] = []
+        self._unknown: list[tuple[int, int]] = []
+        self._infos: list[Any] = []
 
     def __len__(self) -> int:
         return len(self._actions)
+
+    @property
+    def observations(self) -> Observations:
+        """Where the environments stand now, in arrays that they cannot overwrite."""
+        return self._seen.observations[-1]
 
     @property
     def raw_observations(self) -> Observations:
@@ -110,7 +98,7 @@ class Recorder:
         timestep: int,
     ) -> list[int]:
         """Record a step, and return the environments whose episodes it ended."""
-        raw: Observations = self.normalizer.old_obs if self.normalizer is not None and self._tap else observations
+        raw: Observations = self.normalizer.old_obs if self.normalizer is not None and self._unscales else observations
         # This runs at every step, where a NumPy call costs more than a short list does.
         raw_rewards = (rewards if self.normalizer is None else self.normalizer.old_reward).tolist()
         if not math.isfinite(sum(raw_rewards)):
@@ -121,25 +109,47 @@ class Recorder:
         step = len(self._actions)
         ended = [env for env, done in enumerate(dones.tolist()) if done]
         for env in ended:
-            if "terminal_observation" not in infos[env]:
-                raise ValueError(f"Environment {env} ended an episode without info['terminal_observation']")
-            terminal = infos[env]["terminal_observation"]
-            raw_terminal = self._tap.terminals[env] if self._tap else terminal
+            terminal, raw_terminal = self._terminals(step, env, infos[env], observations)
             _check_finite("observation", each(lambda x: np.asarray(x)[None], raw_terminal), timestep, env)
             self._seen.terminals[step, env], self._raw.terminals[step, env] = terminal, raw_terminal
             if infos[env].get("TimeLimit.truncated", False):
                 self._timeouts.append((step, env))
         self._actions.append(actions)
-        self._seen.observations.append(observations)
+        self._infos.append(infos)
+        self._seen.observations.append(each(np.array, observations))  # some environments reuse their arrays
         self._seen.rewards.append(rewards.tolist())  # a copy: on-policy SB3 goes on to add a value in place
         if self.normalizer is not None:
-            self._raw.observations.append(raw)
+            self._raw.observations.append(each(np.array, raw))
             self._raw.rewards.append(raw_rewards)
         return ended
 
+    def _terminals(self, step: int, env: int, info: dict[str, Any], observations: Observations) -> tuple[Any, Any]:
+        terminal = raw = terminal_of(info, observations)
+        if self._tap and env in self._tap.terminals:
+            raw = self._tap.terminals[env]
+        elif self.normalizer is not None and self._unscales and terminal is not None:
+            raw = self.normalizer.unnormalize_obs(terminal)
+        if terminal is not None and raw is not None:
+            return terminal, raw
+        if not self._warned:
+            self._warned = True
+            warnings.warn(
+                "The VecEnv ended an episode without its last observation in info['terminal_observation']. The one "
+                "before stands in for it, and such steps get no bonus.",
+                stacklevel=2,
+            )
+        self._unknown.append((step, env))
+        return take(self.observations, env), take(self.raw_observations, env)
+
+    def blank(self, bonus: np.ndarray) -> np.ndarray:
+        """Clear the bonus of those steps of the last :meth:`take` whose end is unknown."""
+        for index in self._taken_unknown:
+            bonus[index] = 0
+        return bonus
+
     def take(self) -> tuple[Transitions, Transitions]:
         """The steps since the last call: as the agent saw them, and as they were before ``VecNormalize``."""
-        actions = np.array(self._actions)
+        actions, self._taken_unknown, self.taken_infos = np.array(self._actions), self._unknown, self._infos
         terminated, truncated = np.zeros((2, *actions.shape[:2]), dtype=bool)
         for index in self._seen.terminals:
             terminated[index] = True

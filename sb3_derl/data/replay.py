@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 
 from sb3_derl.common.arrays import Observations, as_array, each, leaves, take
+from sb3_derl.common.masks import split_masks, with_masks
 from sb3_derl.data.buffers import at, chains, with_rows
 from sb3_derl.data.priorities import Priorities
 from sb3_derl.data.storage_view import StorageView
@@ -127,7 +129,11 @@ class Replay:
         space = self._buffer.action_space
         if isinstance(space, spaces.Box):
             scaled = 2 * (steps.actions - space.low) / np.maximum(space.high - space.low, 1e-30) - 1
-            steps = Transitions(**{**vars(steps), "actions": scaled})
+            steps = replace(steps, actions=scaled)
+        (before, masks), (after, next_masks) = split_masks(steps.observations), split_masks(steps.next_observations)
+        if masks is not None and next_masks is not None:
+            steps = replace(steps, observations=before, next_observations=after)
+            extras.update(masks=masks, next_masks=next_masks)
         self._write(steps, infos, extras)
 
     def _write(self, steps: Transitions, infos: list[Any], extras: dict[str, np.ndarray]) -> None:
@@ -179,6 +185,8 @@ class Replay:
     ) -> Sample:
         self._catch_up()
         buffer, view = self._buffer, self._view
+        if not buffer.size():
+            raise ValueError("The replay buffer is empty")
         if self._draws_its_own:
             if isinstance(buffer, HerReplayBuffer):
                 buffer.env = self._model.env
@@ -201,6 +209,7 @@ class Replay:
             after = view.normalize_obs(at(buffer.next_observations, last))
             returns = (view.normalize_reward(buffer.rewards.take(ahead)) * counted) @ powers[:-1]
             last_discounts = powers[lengths] * (buffer.dones.take(last) == buffer.timeouts.take(last))
+        before, after = with_masks(before, self.extra("masks", rows)), with_masks(after, self.extra("next_masks", last))
         return Sample(rows, before, at(buffer.actions, rows), returns, bonuses, last, after, last_discounts)
 
     def state(self) -> dict[str, Any]:

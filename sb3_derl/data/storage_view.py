@@ -1,11 +1,13 @@
 """Steps that are kept for later, under ``VecNormalize``."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecCheckNan, VecEnv, VecMonitor, VecNormalize, VecVideoRecorder
 
 from sb3_derl.common.arrays import Observations
+from sb3_derl.common.masks import split_masks, with_masks
 from sb3_derl.data.recorder import raw_observation_space
 from sb3_derl.data.transitions import Transitions
 
@@ -29,13 +31,17 @@ class StorageView:
         """What to store."""
         if self._normalizer is None:
             return seen
-        source = raw if self._raw else seen
-        return Transitions(
-            source.observations, seen.actions, source.next_observations, raw.rewards, seen.terminated, seen.truncated
-        )
+        if not self._raw:
+            return replace(seen, rewards=raw.rewards)
+        before = with_masks(raw.observations, split_masks(seen.observations)[1])
+        after = with_masks(raw.next_observations, split_masks(seen.next_observations)[1])
+        return replace(raw, observations=before, actions=seen.actions, next_observations=after)
 
     def normalize_obs(self, stored: Observations) -> Observations:
-        return self._normalizer.normalize_obs(stored) if self._normalizer is not None and self._raw else stored
+        if self._normalizer is None or not self._raw:
+            return stored
+        observations, masks = split_masks(stored)
+        return with_masks(self._normalizer.normalize_obs(observations), masks)
 
     def normalize_reward(self, stored: np.ndarray) -> np.ndarray:
         return stored if self._normalizer is None else self._normalizer.normalize_reward(stored)

@@ -17,6 +17,7 @@ from sb3_derl.experiments.idx import read_split
 from sb3_derl.experiments.jobs import Job, claimed, result_of, run_missing
 from sb3_derl.experiments.novelty_cell import METHODS, measure
 from sb3_derl.experiments.report import markdown_table
+from sb3_derl.rewards.curiosity_bottleneck import PRIORS
 from sb3_derl_envs.distractions import DISTRACTIONS
 
 _EPSILON = 1e-8
@@ -28,6 +29,9 @@ class Scores(NamedTuple):
     sdr: float
     ranking_score: float
     novelty_as_retention_rises: str
+    #: The change in mean novelty from the lowest level to the highest, in percent of the first.
+    percent_with_retention: float
+    percent_with_distraction: float
 
 
 def score(heat_map: np.ndarray, levels: np.ndarray) -> Scores:
@@ -37,7 +41,12 @@ def score(heat_map: np.ndarray, levels: np.ndarray) -> Scores:
     signal = float((weights @ (heat_map - heat_map[:1])).sum())
     distraction = float(((heat_map - heat_map[:, :1]) @ weights).sum())
     trend = "falls" if signal < 0 else "rises" if signal > 0 else "flat"
-    return Scores(signal / distraction if distraction else math.nan, -signal / (abs(distraction) + _EPSILON), trend)
+    changes = (
+        100 * (line[-1] - line[0]) / (abs(line[0]) + _EPSILON)
+        for line in (heat_map.mean(axis=1), heat_map.mean(axis=0))
+    )
+    sdr = signal / distraction if distraction else math.nan
+    return Scores(sdr, -signal / (abs(distraction) + _EPSILON), trend, *changes)
 
 
 def novelty(
@@ -54,6 +63,7 @@ def novelty(
     batch_size: int,
     beta: float,
     seed: int,
+    prior: str = "normal",
 ) -> None:
     methods = list(dict.fromkeys(choice("method", method, METHODS) for method in methods))
     levels = np.linspace(0.1, 0.9, grid).round(6)
@@ -77,7 +87,18 @@ def novelty(
         {"method": method, "retention": retention, "distraction_probability": probability}
         for method, retention, probability in itertools.product(methods, levels.tolist(), levels.tolist())
     ]
-    jobs = [Job(measure, " ".join(map(str, cell.values())), {**cell, **shared}, arrays, ("novelty",)) for cell in cells]
+    is_learned = choice("prior", prior, PRIORS) == "mixture"  # only cb's cells depend on it
+    own = {"cb": {"prior": "mixture"}} if is_learned else {}
+    jobs = [
+        Job(
+            measure,
+            " ".join(map(str, cell.values())),
+            {**cell, **shared, **own.get(str(cell["method"]), {})},
+            arrays,
+            ("novelty",),
+        )
+        for cell in cells
+    ]
     with claimed(out):
         run_missing(jobs, out, n_jobs, ray_address)
     table = pd.DataFrame(cells).assign(novelty=[(result_of(out, job.name) or {})["novelty"] for job in jobs])

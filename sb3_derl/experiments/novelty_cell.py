@@ -8,13 +8,13 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_derl.rewards.curiosity_bottleneck import bottleneck
+from sb3_derl.rewards.curiosity_bottleneck import MixturePrior, bottleneck, kl_from_prior
 from sb3_derl_envs.distractions import DISTRACTIONS, ObjectPatch
 
 METHODS = ("cb", "cb_nokl", "rnd", "simhash")
 _CODE = 30
 _HASH_BITS = 16
-_LEARNING_RATE = 1e-3
+_LEARNING_RATE, _PRIOR_RATE = 1e-3, 3e-3
 
 
 def _encoder(outputs: int) -> nn.Module:
@@ -24,14 +24,15 @@ def _encoder(outputs: int) -> nn.Module:
 
 
 class _Bottleneck(nn.Module):
-    def __init__(self, beta: float, rng: np.random.Generator) -> None:
+    def __init__(self, beta: float, rng: np.random.Generator, prior: str) -> None:
         super().__init__()
         self.encoder, self.head = _encoder(2 * _CODE), nn.Linear(_CODE, 10)
         self.beta, self.rng = beta, rng
+        self.kl = MixturePrior(_CODE) if prior == "mixture" else kl_from_prior
 
     def forward(self, images: th.Tensor, labels: th.Tensor) -> th.Tensor:
         """In training the loss, and otherwise the novelty, of each image."""
-        code, kl = bottleneck(self.encoder(images), self.rng if self.training else None)
+        code, kl = bottleneck(self.encoder(images), self.rng if self.training else None, self.kl)
         error = F.cross_entropy(self.head(code), labels, reduction="none")
         if self.training:
             return error + self.beta * kl
@@ -74,8 +75,16 @@ def measure(settings: dict[str, Any], folder: Path, images: np.ndarray, labels: 
     method = settings["method"]
     if method == "simhash":
         return {"novelty": _hash_novelty(train, test, rng)}
-    model = _Distillation() if method == "rnd" else _Bottleneck(settings["beta"] * (method == "cb"), rng)
-    optimizer = th.optim.Adam(model.parameters(), _LEARNING_RATE, fused=True)
+    model = (
+        _Distillation()
+        if method == "rnd"
+        else _Bottleneck(settings["beta"] * (method == "cb"), rng, settings.get("prior", "normal"))
+    )
+    groups = [
+        {"params": [p], "lr": _PRIOR_RATE if name.startswith("kl.") else _LEARNING_RATE}
+        for name, p in model.named_parameters()
+    ]
+    optimizer = th.optim.Adam(groups, fused=True)
     # The rate falls to 0, so that a cell shows the data and not the noise of the last few batches.
     schedule = th.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, settings["n_steps"])
     for batch in rng.integers(len(train), size=(settings["n_steps"], settings["batch_size"])):

@@ -1,38 +1,35 @@
 """Writes a sweep's report: a CSV file, Markdown, figures, and one self-contained page."""
 
-import base64
 import html
 import re
 from pathlib import Path
 
 import pandas as pd
 
-from sb3_derl.experiments.figures import draw
-from sb3_derl.experiments.results import Results, interquartile_means, load_results, score_tables, tables, write_summary
+from sb3_derl.experiments.figures import MOST_DRAWN, draw
+from sb3_derl.experiments.page import Page
+from sb3_derl.experiments.results import (
+    MANIFEST,
+    Results,
+    interquartile_means,
+    load_results,
+    score_tables,
+    tables,
+    write_summary,
+)
+from sb3_derl.experiments.run_report import run_report, runs_in
 
 _NOTE = "Bands and ± are one standard deviation over seeds. A dotted line marks a task's mark or optimum."
-_PAGE = """<!DOCTYPE html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title>
-<style>
-body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 75rem; margin: 2rem auto; padding: 0 1rem; color: #222; }}
-h2 {{ font-size: 1.1rem; margin-top: 2rem; }}
-section {{ overflow-x: auto; }}
-table {{ border-collapse: collapse; }}
-th, td {{ padding: 0.2rem 0.7rem; border-bottom: 1px solid #ddd; white-space: nowrap; text-align: right; }}
-tbody th {{ text-align: left; }}
-img {{ max-width: 100%; }}
-</style>
-<h1>{title}</h1>
-<p>{summary}</p>
-{sections}
-</html>
-"""
 
 
 def report(folder: Path) -> None:
+    runs = [] if (folder / MANIFEST).is_file() else runs_in(folder)
+    if len(runs) > 1:
+        raise ValueError(f"{folder} holds {len(runs)} training runs. Name one of them, such as {runs[-1]}")
+    run_report(runs[0]) if runs else _sweep_report(folder)
+
+
+def _sweep_report(folder: Path) -> None:
     results = load_results(folder)
     out = folder / "report"
     out.mkdir(exist_ok=True)
@@ -40,6 +37,8 @@ def report(folder: Path) -> None:
 
     done = results.done
     summary = f"{len(done)} of {len(results.runs)} runs are done."
+    if done.variant.nunique() > MOST_DRAWN:
+        summary += f" Curves and bars show the best {MOST_DRAWN} variants, and the tables show all."
     sections = _missing(results)
     figures: list[tuple[str, Path]] = []
     if len(done):
@@ -51,17 +50,16 @@ def report(folder: Path) -> None:
 
     title = f"Sweep {folder.resolve().name}"
     markdown = [f"# {_escaped(title)}", f"{summary} {_NOTE}"]
-    page = []
+    page = Page(title)
+    page.paragraph(f"{summary} {_NOTE}")
     for caption, table in sections.items():
-        markdown += [f"## {caption}", markdown_table(table)]
-        page.append(f"<h2>{caption}</h2><section>{table.to_html(border=0, index_names=False)}</section>")
+        markdown += [f"## {_escaped(caption)}", markdown_table(table)]
+        page.table(caption, table)
     for caption, path in figures:
         markdown += [f"## {_escaped(caption)}", f"![{_escaped(caption)}]({path.name})"]
-        source = f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}"
-        page.append(f'<h2>{html.escape(caption)}</h2><img alt="{html.escape(caption)}" src="{source}">')
+        page.figure(caption, path.read_bytes())
     (out / "results.md").write_text("\n\n".join(markdown) + "\n", encoding="utf-8")
-    text = _PAGE.format(title=html.escape(title), summary=f"{summary} {_NOTE}", sections="\n".join(page))
-    (out / "index.html").write_text(text, encoding="utf-8")
+    (out / "index.html").write_text(str(page), encoding="utf-8")
     print(summary, "The report lists the missing ones." * (len(done) < len(results.runs)))
     print(out / "index.html")
 

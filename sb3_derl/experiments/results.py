@@ -49,7 +49,7 @@ def read_summary(path: Path) -> list[dict[str, Any]]:
 
 def load_results(folder: Path) -> Results:
     if not (folder / MANIFEST).is_file():
-        raise ValueError(f"{folder} is not a sweep's folder: it has no {MANIFEST}")
+        raise ValueError(f"{folder} is not a sweep's folder, which has a {MANIFEST}, nor a training run's")
     manifest = read_manifest(folder)
     rows, points, grid_keys, finished = [], [], {}, []
     for run in manifest["runs"]:
@@ -92,6 +92,7 @@ def _summary(result: dict[str, Any]) -> dict[str, Any]:
         "min_return": returns.min(),
         "final_return": result.get("final_return", returns[-1]),
         "solved": solved,
+        **{f"info.{name}": mean for name, mean in result.get("monitored", {}).items()},
         **{key: result[key] for key in ("worst_return", "optimal_return", "timesteps", "cpu_seconds")},
     }
 
@@ -132,6 +133,8 @@ def tables(results: Results) -> dict[str, pd.DataFrame]:
             lambda solved: f"{solved.sum()} of {len(solved)}" if solved.notna().all() else "no known optimum"
         ),
     }
+    for column in results.done.filter(regex=r"^info\."):
+        texts[f"The mean of {column} over training episodes"] = cells[column].mean().map("{:.2f}".format)
     layout = {"index": results.runs.variant.unique(), "columns": results.runs.env.unique()}
     return {
         caption: text.unstack().reindex(**layout).astype(object).fillna("not run") for caption, text in texts.items()

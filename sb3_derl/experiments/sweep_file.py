@@ -87,7 +87,7 @@ class SweepFile:
                         settings["gym_packages"] = self._packages
                         runs += [Run(label, point, {**settings, "seed": seed}) for seed in seeds or method["seeds"]]
                 except (ValueError, TypeError) as error:
-                    raise ValueError(f"Method {label!r} on {env}: {error}") from error
+                    raise ValueError(f"{self._path}: method {label!r} on {env}: {error}") from error
         return runs
 
 

@@ -11,7 +11,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import yaml
+from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -97,7 +99,8 @@ def _final_return(manager: Manager, model: BaseAlgorithm, n_episodes: int, deter
     with contextlib.closing(manager.create_envs(min(n_episodes, _FINAL_ENVS), eval_env=True)) as env:
         if model.env is not None and model.get_vec_normalize_env() is not None:
             sync_envs_normalization(model.env, env)
-        return float(evaluate_policy(model, env, n_episodes, deterministic)[0])  # type: ignore[arg-type]
+        evaluate: Any = evaluate_with_masks if getattr(model, "use_masking", False) else evaluate_policy
+        return float(evaluate(model, env, n_episodes, deterministic)[0])
 
 
 def run(settings: dict[str, Any], folder: Path, device: str) -> dict[str, Any]:
@@ -117,6 +120,11 @@ def run(settings: dict[str, Any], folder: Path, device: str) -> dict[str, Any]:
             super().learn(model)
             result.update(steps=evenly.steps, returns=evenly.returns, curves=evenly.curves.points)
             result.update(timesteps=model.num_timesteps, cpu_seconds=evenly.cpu_seconds, seconds=evenly.seconds)
+            if names := list(self.monitor_kwargs.get("info_keywords", ())):
+                episodes = pd.concat(
+                    pd.read_csv(path, skiprows=1) for path in Path(self.save_path).glob("*.monitor.csv")
+                )
+                result["monitored"] = episodes[names].mean(numeric_only=True).to_dict()
             if count := settings.get("n_final_episodes"):
                 result["final_return"] = _final_return(self, model, count, evaluation.deterministic)
 

@@ -7,9 +7,14 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_derl.common.arrays import Observations, take
+from sb3_derl.common.masks import choice_sizes, is_legal, split_masks
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.data.episodes import MAX_STEPS, Episode
+from sb3_derl.data.payments import Outcome
 from sb3_derl.exploration.correlated_noise import CorrelatedNoise
+from sb3_derl.exploration.standings import Standings
+
+_USUAL_SHARE = 0.25
 
 
 class Actor(Protocol):
@@ -35,8 +40,8 @@ class Strategy(ABC):
         """Whether it takes part in the episode that begins at ``start``. With ``None``, a long one goes on."""
 
     @abstractmethod
-    def act(self, env: int) -> Any:
-        """The next action, or ``None`` to leave this step to others."""
+    def act(self, env: int, mask: np.ndarray | None) -> Any:
+        """The next action, or ``None`` to leave this step to others. One that ``mask`` forbids is not taken."""
 
     def see(self, episode: Episode) -> None:  # noqa: B027
         """Take in an episode that has ended, whoever acted in it."""
@@ -45,9 +50,10 @@ class Strategy(ABC):
 class Behaviour:
     """Draws each episode's roles. Of the strategies that take part, a later one has the first say."""
 
-    def __init__(self, model: Any, random: Randomness, strategies: list[Strategy]) -> None:
-        self._model, self._random, self.strategies = model, random, strategies
-        self._exploits = np.zeros(model.n_envs, dtype=bool)
+    def __init__(self, model: Any, random: Randomness, strategies: list[Strategy], standings: Standings) -> None:
+        self._model, self._random, self.strategies, self._standings = model, random, strategies, standings
+        self._ended: list[list[tuple[bool, bool]]] = [[] for _ in range(model.n_envs)]
+        self.exploits = np.zeros(model.n_envs, dtype=bool)
         self._any_exploits = False
         self._taking_part: list[list[Strategy]] = [[] for _ in range(model.n_envs)]
         self._ages = [0] * model.n_envs
@@ -58,15 +64,32 @@ class Behaviour:
 
     def begin_episodes(self, envs: list[int], raw_observations: Observations | None) -> None:
         share, strategies = self._model.exploiter_share, [strategy for strategy in self.strategies if strategy.is_on]
+        share, alone = (_USUAL_SHARE, self._standings.share_alone) if share == "auto" else (share, 0.0)
         if self._noise:
             self._noise.begin(envs)
         self.is_mixed = bool(share or strategies or self._any_exploits or any(self._taking_part))
-        for env in envs if self.is_mixed else ():
-            self._exploits[env] = exploits = self._random.rng.random() < share
+        self.exploits = self.exploits.copy()  # whoever holds the old roles keeps them
+        for env in envs:
+            if raw_observations is not None:
+                self._ended[env].append((bool(self.exploits[env]), not self._taking_part[env]))
+            if not self.is_mixed:
+                continue
+            lot, self._ages[env] = self._random.rng.random(), 0
+            self.exploits[env] = exploits = lot < alone + (1 - alone) * share
             start = None if raw_observations is None else take(raw_observations, env)
-            self._taking_part[env] = [strategy for strategy in strategies if strategy.begin(env, start, exploits)][::-1]
-            self._ages[env] = 0
-        self._any_exploits = bool(self._exploits.any())
+            self._taking_part[env] = [s for s in strategies if lot >= alone and s.begin(env, start, exploits)][::-1]
+        self._any_exploits = bool(self.exploits.any())
+
+    def restart(self, raw_observations: Observations) -> None:
+        """The environments were reset."""
+        self.begin_episodes(list(range(len(self._ended))), raw_observations)
+        for roles in self._ended:
+            roles.clear()
+
+    def judge(self, outcomes: list[Outcome]) -> None:
+        """Take in how the episodes went that have ended since the last call."""
+        for outcome in outcomes:
+            self._standings.add(outcome, *self._ended[outcome.env].pop(0))
 
     def act(self, observations: Observations, explorer: Actor, exploiter: Actor) -> tuple[np.ndarray, np.ndarray]:
         """An action for each environment, and the log-probability that whoever chose it gave it."""
@@ -74,11 +97,16 @@ class Behaviour:
         actions, log_probs = explorer.act(observations, self._random, noise)
         if self._any_exploits:
             own_actions, own_log_probs = exploiter.act(observations, self._random, noise)
-            actions[self._exploits] = own_actions[self._exploits]
-            log_probs[self._exploits] = own_log_probs[self._exploits]
+            actions[self.exploits] = own_actions[self.exploits]
+            log_probs[self.exploits] = own_log_probs[self.exploits]
+        masks = split_masks(observations)[1]
         for env, strategies in enumerate(self._taking_part):
             for strategy in strategies:
-                if (action := strategy.act(env)) is not None:
+                mask = None if masks is None else masks[env]
+                action = strategy.act(env, mask)
+                if action is not None and (
+                    mask is None or is_legal(action, mask, choice_sizes(self._model.action_space))
+                ):
                     actions[env], log_probs[env] = action, strategy.log_prob
                     break
             self._ages[env] += 1

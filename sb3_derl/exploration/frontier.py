@@ -2,15 +2,19 @@
 
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from sb3_derl.common.arrays import Observations
+from sb3_derl.common.masks import split_masks
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.common.spaces import Keys
 from sb3_derl.data.episodes import Episode
 from sb3_derl.exploration.behaviour import Strategy
 
 MAX_STATES = 100_000
+MAX_ACTIONS = 1_000  # with more, no run could try them all
+_MAX_STEPS = 2_000_000  # in all routes together: 16 MB
 _ATTEMPTS = 8
 
 
@@ -25,7 +29,7 @@ class Frontier(Strategy):
 
     def __init__(self, model: Any, random: Randomness, keys: Keys) -> None:
         super().__init__(model, random)
-        self._keys = keys
+        self._keys, self._steps = keys, 0
         self._n_actions = int(model.action_space.n) if isinstance(model.action_space, spaces.Discrete) else 0
         self._scripts: list[list[int]] = [[] for _ in range(model.n_envs)]  # actions to come, last first
         self._tried: dict[bytes, int] = {}  # a bit for each action
@@ -33,15 +37,18 @@ class Frontier(Strategy):
 
     @property
     def is_on(self) -> bool:
-        return self._n_actions > 0 and self.model.frontier_share > 0
+        return 0 < self._n_actions <= MAX_ACTIONS and self.model.frontier_share > 0
 
     def begin(self, env: int, start: Observations | None, exploits: bool) -> bool:
         goes = start is not None and not exploits and self.random.rng.random() < self.model.frontier_share
         self._scripts[env] = self.route(self._keys(start, 1)[0])[::-1] if goes else []
         return bool(self._scripts[env])
 
-    def act(self, env: int) -> int | None:
-        return self._scripts[env].pop() if self._scripts[env] else None
+    def act(self, env: int, mask: np.ndarray | None) -> int | None:
+        script = self._scripts[env]
+        if script and mask is not None and not mask[script[-1]]:  # the way has led elsewhere
+            script.clear()
+        return script.pop() if script else None
 
     def see(self, episode: Episode) -> None:
         if not episode.is_whole:
@@ -51,13 +58,20 @@ class Frontier(Strategy):
             if len(self._routes) < MAX_STATES:
                 self._routes[episode.start_key] = []
             return
-        tried = self._tried
+        tried, known = self._tried, len(self._tried)
+        masks = split_masks(episode.observations)[1] if self.model.use_masking else None
         for step, (key, action) in enumerate(zip(episode.keys, episode.actions.tolist(), strict=True)):
             if key in tried:
                 tried[key] |= 1 << action
-            elif len(tried) < MAX_STATES:
-                tried[key] = 1 << action
+            elif len(tried) < MAX_STATES and self._steps < _MAX_STEPS:
+                illegal = b"" if masks is None else np.packbits(~masks[step], bitorder="little").tobytes()
+                tried[key] = 1 << action | int.from_bytes(illegal, "little")
                 routes.append([key, episode.actions, step, _ATTEMPTS * self._n_actions])
+        self._steps += episode.length * (len(tried) > known)
+
+    def forget(self) -> None:
+        """States have other keys from now on."""
+        self._tried, self._routes, self._steps = {}, {}, 0
 
     def route(self, start_key: bytes) -> list[int]:
         """Actions that lead from this first state to a random untried one, and take it. Empty if none is left."""
@@ -78,3 +92,4 @@ class Frontier(Strategy):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._tried, self._routes = state["tried"], state["routes"]
+        self._steps = sum({id(route[1]): len(route[1]) for own in self._routes.values() for route in own}.values())

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_derl.common.arrays import Observations
+from sb3_derl.common.masks import choice_sizes
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.exploration.behaviour import Strategy
 
@@ -34,19 +35,22 @@ class HeldActions(Strategy):
             self._waits[env] = self.random.rng.geometric(self.model.repeat_prob)
         return takes_part
 
-    def act(self, env: int) -> Any:
+    def act(self, env: int, mask: np.ndarray | None) -> Any:
         if not self._held[env]:
             self._waits[env] -= 1
             if self._waits[env] > 0 or not self.is_on:
                 return None
             self._waits[env] = self.random.rng.geometric(self.model.repeat_prob)
-            self._held[env] = [self._draw()] * int(_LONGEST ** self.random.rng.random())
+            self._held[env] = [self._draw(mask)] * int(_LONGEST ** self.random.rng.random())
         return self._held[env].pop()
 
-    def _draw(self) -> Any:
+    def _draw(self, mask: np.ndarray | None) -> Any:
         space, rng = self.model.action_space, self.random.rng
         if self._bounds is not None:
             return rng.uniform(*self._bounds)
+        if mask is not None:
+            legal = [rng.choice(part.nonzero()[0]) for part in np.split(mask, np.cumsum(choice_sizes(space))[:-1])]
+            return np.reshape(legal, space.shape)
         if isinstance(space, spaces.MultiBinary):
             return rng.integers(2, size=space.shape)
         return rng.integers(space.n if isinstance(space, spaces.Discrete) else space.nvec)

@@ -20,7 +20,10 @@ from sb3_derl.data.transitions import join_steps
 from sb3_derl.learning import losses
 from sb3_derl.learning.learner import Learner, Rollout
 from sb3_derl.learning.networks import ActorCriticNetwork, Evaluation, actor_critic_network
+from sb3_derl.learning.rollout_view import RolloutView
 from sb3_derl.learning.settings import SOFT, A2CSettings, OnPolicySettings, PPOSettings
+
+_POS = 0.0
 
 
 class Batch(NamedTuple):
@@ -47,6 +50,7 @@ class ActorCritic(OnPolicySettings, Learner, OnPolicyAlgorithm):
     network: ActorCriticNetwork
     #: The last rollout that it trained on.
     latest: Batch | None = None
+    _view: RolloutView | None = None
 
     def _stock_arguments(self) -> dict[str, Any]:
         cls = DictRolloutBuffer if isinstance(self._model.observation_space, spaces.Dict) else RolloutBuffer
@@ -58,19 +62,54 @@ class ActorCritic(OnPolicySettings, Learner, OnPolicyAlgorithm):
     def restart(self) -> None:
         super().restart()
         self._parts: list[Rollout] = []
+        self._starts = np.ones(self.n_envs, bool)
+        if self._view:
+            self._view.begin(self._starts)
+
+    def begin_rollout(self) -> None:
+        if self._parts and not self._steps:  # those were trained on
+            self._parts, self._starts = [], self._parts[-1].steps.dones[-1]
+            if self._view:
+                self._view.begin(self._starts)
 
     def steps_wanted(self) -> int:
         return max(self.n_steps - self._steps, 0)
 
     def observe(self, rollout: Rollout) -> None:
+        self.begin_rollout()
         super().observe(rollout)
         self._parts.append(rollout)
+        if self._view:
+            self._view.add(rollout)
+
+    def end_rollout(self) -> None:
+        if self._view:
+            self._view.finish(self._whole())
+
+    def _whole(self) -> Rollout:
+        steps, log_probs = join_steps([p.steps for p in self._parts]), join([p.log_probs for p in self._parts])
+        return replace(self._parts[-1], steps=steps, log_probs=log_probs)
+
+    @property
+    def rollout_buffer(self) -> Any:
+        if self._view is None:
+            self._view, self.is_watched = RolloutView(self, self._targets_of), True
+            self._view.begin(self._starts)
+            for part in self._parts:
+                self._view.add(part)
+            if self._view.buffer.full:
+                self.end_rollout()
+        return self._view.buffer
+
+    @rollout_buffer.setter
+    def rollout_buffer(self, buffer: Any) -> None:
+        if self._scratch is None:
+            raise ValueError("rollout_buffer cannot be replaced. To change its length, set n_steps.")
 
     def _update(self) -> None:
-        parts = self._parts
-        self.restart()
-        steps, log_probs = join_steps([part.steps for part in parts]), join([part.log_probs for part in parts])
-        self._train_on(replace(parts[-1], steps=steps, log_probs=log_probs))
+        self.end_rollout()
+        self._steps = 0
+        self._train_on(self._view.edited if self._view else self._whole())
 
     @abstractmethod
     def _train_on(self, rollout: Rollout) -> None: ...
@@ -95,29 +134,37 @@ class ActorCritic(OnPolicySettings, Learner, OnPolicyAlgorithm):
         inputs = self.inputs(batch.observations)
         return inputs, self.network.evaluate(inputs, self.action_tensor(batch.actions))
 
-    def _assess(self, rollout: Rollout, with_gradients: bool) -> tuple[Batch, Any, Evaluation]:
-        """Evaluate a rollout, and work out its targets."""
+    @th.no_grad()
+    def _targets_of(self, rollout: Rollout, now: Evaluation | None = None) -> Targets:
         steps = rollout.steps
-        shape, size = steps.terminated.shape, steps.terminated.size
-        observations, actions = flatten(steps.observations), flatten(steps.actions)
-        inputs = self.inputs(observations)
-        with th.set_grad_enabled(with_gradients):
-            now = self.network.evaluate(inputs, self.action_tensor(actions))
-        values, log_probs = as_array(now.values).reshape(*shape, -1), as_array(now.log_probs)
-
+        if now is None:
+            now = self.network.evaluate(
+                self.inputs(flatten(steps.observations)), self.action_tensor(flatten(steps.actions))
+            )
+        values = as_array(now.values).reshape(*steps.terminated.shape, -1)
         cut = steps.truncated.copy()
         cut[-1] = True
         next_values = np.empty_like(values)
         next_values[:-1] = values[1:]
         next_values[cut] = self.values(take(steps.next_observations, cut))
-        rho = ratios(log_probs.reshape(shape) - rollout.log_probs)
-        advantages, returns, policy_weights, value_weights = self._targets(rollout, values, next_values, rho)
+        rho = ratios(as_array(now.log_probs).reshape(cut.shape) - rollout.log_probs)
+        return self._targets(rollout, values, next_values, rho)
+
+    def _assess(self, rollout: Rollout, with_gradients: bool) -> tuple[Batch, Any, Evaluation]:
+        """Evaluate a rollout, and work out its targets."""
+        observations, actions = flatten(rollout.steps.observations), flatten(rollout.steps.actions)
+        inputs, size = self.inputs(observations), len(actions)
+        with th.set_grad_enabled(with_gradients):
+            now = self.network.evaluate(inputs, self.action_tensor(actions))
+        advantages, returns, policy_weights, value_weights = targets = self._targets_of(rollout, now)
+        if self._view:
+            self._view.apply(targets)
         self._observe_targets(returns)
         self.latest = Batch(
             observations,
             actions,
-            values.reshape(size, -1),
-            log_probs if rollout.correction else rollout.log_probs.reshape(size),
+            as_array(now.values),
+            as_array(now.log_probs) if rollout.correction else rollout.log_probs.reshape(size),
             advantages.reshape(size),
             returns.reshape(size, -1),
             None if policy_weights is None else policy_weights.reshape(size),
@@ -143,6 +190,8 @@ class ActorCritic(OnPolicySettings, Learner, OnPolicyAlgorithm):
             else:
                 centred = advantages - advantages.sum() / len(advantages)
                 advantages = centred / (np.sqrt(centred.dot(centred) / (len(centred) - 1)) + 1e-8)
+        if weights is not None and _POS and not self._is_explorer:
+            weights = np.where(batch.advantages > 0, np.maximum(weights, np.float32(_POS)), weights)
         return advantages if weights is None else advantages * weights
 
     def imitation_loss(self, examples: Examples) -> th.Tensor:

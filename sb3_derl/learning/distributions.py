@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch as th
 from stable_baselines3.common.distributions import Distribution
 from torch.distributions import Bernoulli, Normal
@@ -12,6 +13,7 @@ from torch.distributions import Bernoulli, Normal
 Choices = Normal | list[th.Tensor]
 
 _LOG_TWO_PI = math.log(2 * math.pi)
+_FEW_CHOICES = 64  # beyond this, noise for each costs more than a cumulative sum
 _MMD_SAMPLES = 16
 _LOWEST = th.finfo(th.float32).min
 
@@ -23,6 +25,18 @@ def choices_of(distribution: Distribution) -> Choices:
     if isinstance(inner, Bernoulli):
         return list(th.stack([th.zeros_like(inner.logits), inner.logits], dim=-1).log_softmax(dim=-1).unbind(dim=1))
     return [part.logits for part in (inner if isinstance(inner, list) else [inner])]
+
+
+def draw(logits: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """One choice for each row, and its log-probability."""
+    rows = np.arange(len(logits))
+    if logits.shape[1] <= _FEW_CHOICES:
+        actions = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+        return actions, logits[rows, actions] - np.logaddexp.reduce(logits, axis=1)
+    logits = logits - logits.max(axis=1, keepdims=True)
+    totals = np.exp(logits).cumsum(axis=1, dtype=np.float64)
+    actions = (totals <= rng.random((len(logits), 1)) * totals[:, -1:]).sum(axis=1)
+    return actions, logits[rows, actions] - np.log(totals[:, -1], dtype=np.float32)
 
 
 def gaussian_log_prob(noise: Any, log_scales: Any) -> Any:

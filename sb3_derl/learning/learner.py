@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -23,6 +23,7 @@ from sb3_derl.common.arrays import Observations, as_tensors, flatten
 from sb3_derl.common.checks import check_arguments
 from sb3_derl.common.encoding import FlatInputs
 from sb3_derl.common.fast.adam import GradientStep
+from sb3_derl.common.masks import split_masks, with_masks
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.common.settings import Setting
 from sb3_derl.common.spaces import is_float, magnitudes
@@ -56,10 +57,9 @@ class Rollout:
 
 @dataclass
 class LossTerm(ABC):
-    """A part of a loss, weighted by the setting of ``model`` that ``coef`` names, and logged as ``name``."""
+    """A part of a loss, weighted by what ``coef`` gives at the time, and logged as ``name``."""
 
-    model: Any
-    coef: str
+    coef: Callable[[], float]
     name: ClassVar[str]
 
     @abstractmethod
@@ -142,6 +142,13 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
     def inspect(self) -> None:
         """Take the policy as it now is: a script may have changed it."""
         self._has_modes = not is_stock(self.policy)  # dropout and the like behave differently in training
+        present = set(self.policy.parameters())
+        held = (p for optimizer in self._optimizers()[:2] for group in optimizer.param_groups for p in group["params"])
+        if not present.issuperset(held):
+            raise ValueError(
+                "Parameters of the policy were replaced, and its optimizer still holds the old ones. Copy weights in "
+                "with load_state_dict, or give the policy a new optimizer too."
+            )
         self.network = self._make_network()
         # A custom policy may use its layers in any way, and a frozen layer must stay exactly as it is.
         is_known = type(self.policy).__module__.startswith("stable_baselines3.")
@@ -164,7 +171,7 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
         """Take in the next steps."""
         self._steps += len(rollout.log_probs)
         if self._scales_inputs:
-            self._input_scaling.observe(flatten(rollout.steps.observations), rollout.log_probs.size)
+            self._input_scaling.observe(flatten(split_masks(rollout.steps.observations)[0]), rollout.log_probs.size)
 
     @abstractmethod
     def _update(self) -> None:
@@ -172,6 +179,15 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
 
     @abstractmethod
     def imitation_loss(self, examples: Examples) -> th.Tensor: ...
+
+    #: Whether a script holds its rollout, and so wants each step as soon as it is taken.
+    is_watched = False
+
+    def begin_rollout(self) -> None:
+        """The model is about to collect for the next update."""
+
+    def end_rollout(self) -> None:
+        """The update is due."""
 
     def follow(self, num_timesteps: int, progress_remaining: float, logger: Logger) -> None:
         """Catch up with the model's clock."""
@@ -205,7 +221,7 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
 
     def _with_terms(self, loss: th.Tensor, observations: Observations, inputs: Any) -> th.Tensor:
         for term in self.terms:
-            coef = getattr(term.model, term.coef)
+            coef = term.coef()
             if coef and (value := term(self, observations, inputs)) is not None:
                 self._losses[term.name] = value
                 loss = loss + coef * value
@@ -224,7 +240,8 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
                 self.policy.reset_noise(self.n_envs)  # type: ignore[operator]
 
     def inputs(self, observations: Observations) -> Any:
-        return self.network.inputs(self._input_scaling(observations))
+        observations, masks = split_masks(observations)
+        return self.network.inputs(with_masks(self._input_scaling(observations), masks))
 
     def choices(self, inputs: Any) -> Choices:
         """The policy in these states."""
@@ -242,7 +259,7 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
         space: Any = self.observation_space
         if is_float(space) and self.policy.features_extractor_class is FlattenExtractor and is_stock(self.policy):
             for layer in self.network.first_layers():
-                layer.weight.div_(self.tensor(magnitudes(space).ravel()))
+                layer.weight[:, : spaces.flatdim(space)].div_(self.tensor(magnitudes(space).ravel()))
 
     def record_details(self) -> None:
         """Log what is too costly to work out at every update."""

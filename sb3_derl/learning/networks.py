@@ -1,10 +1,12 @@
 """How a learner runs its policy, to act and to learn: through SB3's methods, or for a plain MLP by a shortcut."""
 
 from abc import ABC, abstractmethod
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
 from stable_baselines3.dqn import policies as dqn
@@ -14,8 +16,11 @@ from torch.distributions import Normal
 from sb3_derl.common.arrays import Observations, as_array, as_tensors
 from sb3_derl.common.encoding import FlatInputs
 from sb3_derl.common.fast.mlp import Chain, fits
+from sb3_derl.common.masks import ILLEGAL, Masked, split_masks
 from sb3_derl.common.randomness import Randomness
-from sb3_derl.learning.distributions import Choices, choices_of, gaussian_log_prob
+from sb3_derl.learning.distributions import Choices, choices_of, draw, gaussian_log_prob
+
+_LOWEST = -1e30  # an illegal action's value
 
 
 class Evaluation(NamedTuple):
@@ -46,7 +51,16 @@ class Network(ABC):
 
     def inputs(self, observations: Observations) -> Any:
         """What the other methods take for a batch of observations."""
-        return th.from_numpy(self._flat(observations)) if self._flat else as_tensors(observations, self._device)
+        observations, masks = split_masks(observations)
+        inputs = th.from_numpy(self._flat(observations)) if self._flat else as_tensors(observations, self._device)
+        return inputs if masks is None else Masked(inputs, th.from_numpy(masks).to(self._device))
+
+    @th.no_grad()
+    def predict(self, observations: Observations, deterministic: bool) -> np.ndarray:
+        """For choices among discrete actions, with torch's global generator."""
+        choices: Any = self.choices(self.inputs(observations))
+        parts = [part.argmax(dim=1) if deterministic else th.multinomial(part.exp(), 1)[:, 0] for part in choices]
+        return as_array(th.stack(parts, dim=1))
 
     def prepare(self) -> None:
         """Call this after the policy has changed, and before it acts again."""
@@ -85,22 +99,46 @@ def _bodies(policy: Any) -> tuple[list[nn.Module], list[nn.Module]]:
 class ActorCriticNetwork(Network):
     @th.no_grad()
     def act(self, observations: Observations, random: Randomness, noise: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        if split_masks(observations)[1] is not None:
+            choices: Any = self.choices(self.inputs(observations))
+            actions, log_probs = zip(*(draw(as_array(part), random.rng) for part in choices), strict=True)
+            is_single = isinstance(self._policy.action_space, spaces.Discrete)
+            return actions[0] if is_single else np.stack(actions, axis=1), np.sum(log_probs, axis=0)
         if noise is not None and type(self._policy.action_dist) is DiagGaussianDistribution:
             gaussian: Any = self.choices(self.inputs(observations))
             mean, std = as_array(gaussian.loc), as_array(gaussian.scale)
             return mean + std * noise, gaussian_log_prob(noise, np.log(std))
         with random:
-            actions, _, log_probs = self._policy(self.inputs(observations))
-        return as_array(actions.flatten(1) if actions.ndim > 2 else actions), as_array(log_probs)
+            drawn, _, own = self._policy(self.inputs(observations))
+        return as_array(drawn.flatten(1) if drawn.ndim > 2 else drawn), as_array(own)
 
     def evaluate(self, inputs: Any, actions: th.Tensor) -> Evaluation:
+        if isinstance(inputs, Masked):
+            return self._evaluate_choices(inputs, actions)
         values, log_probs, entropy = self._policy.evaluate_actions(inputs, actions)
         return Evaluation(self.in_units(values), log_probs, -log_probs if entropy is None else entropy)
 
+    def _evaluate_choices(self, inputs: Any, actions: th.Tensor) -> Evaluation:
+        choices: Any = self.choices(inputs)
+        columns = [actions] if actions.ndim == 1 else actions.long().unbind(dim=1)
+        log_probs = reduce(th.add, map(of_actions, choices, columns))
+        entropy = -reduce(th.add, [(part.exp() * part).sum(dim=1) for part in choices])
+        return Evaluation(self.values(inputs), log_probs, entropy)
+
     def values(self, inputs: Any) -> th.Tensor:
-        return self.in_units(self._policy.predict_values(inputs))
+        return self.in_units(self._values(inputs.inputs if isinstance(inputs, Masked) else inputs))
+
+    def _values(self, inputs: Any) -> th.Tensor:
+        return self._policy.predict_values(inputs)
 
     def choices(self, inputs: Any) -> Choices:
+        if not isinstance(inputs, Masked):
+            return self._choices(inputs)
+        parts: Any = self._choices(inputs.inputs)
+        masks = inputs.masks.split([part.shape[1] for part in parts], dim=1)
+        return [th.where(mask, part, ILLEGAL).log_softmax(dim=1) for part, mask in zip(parts, masks, strict=True)]
+
+    def _choices(self, inputs: Any) -> Choices:
         return choices_of(self._policy.get_distribution(inputs))
 
     def log_probs(self, inputs: Any, actions: th.Tensor) -> th.Tensor:
@@ -120,26 +158,24 @@ class MlpActorCritic(ActorCriticNetwork):
         self._gaussian = type(policy.action_dist) is DiagGaussianDistribution
 
     def act(self, observations: Observations, random: Randomness, noise: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        observations, masks = split_masks(observations)
         outputs = self._actor.numpy(observations)
         if self._gaussian:
             log_std = self._policy.log_std.detach().numpy()
             noise = random.rng.standard_normal(outputs.shape, dtype=np.float32) if noise is None else noise
             return outputs + noise * np.exp(log_std), gaussian_log_prob(noise, log_std)
-        actions = (outputs + random.rng.gumbel(size=outputs.shape)).argmax(axis=1)
-        return actions, outputs[np.arange(len(actions)), actions] - np.logaddexp.reduce(outputs, axis=1)
+        return draw(outputs if masks is None else np.where(masks, outputs, np.float32(ILLEGAL)), random.rng)
 
     def evaluate(self, inputs: Any, actions: th.Tensor) -> Evaluation:
-        choices = self.choices(inputs)
-        if isinstance(choices, Normal):
-            return Evaluation(self.values(inputs), choices.log_prob(actions).sum(dim=1), choices.entropy().sum(dim=1))
-        (log_probs,) = choices
-        entropy = -(log_probs.exp() * log_probs).sum(dim=1)
-        return Evaluation(self.values(inputs), log_probs.gather(1, actions.view(-1, 1)).view(-1), entropy)
+        if not self._gaussian:
+            return self._evaluate_choices(inputs, actions)
+        choices: Any = self._choices(inputs)
+        return Evaluation(self.values(inputs), choices.log_prob(actions).sum(dim=1), choices.entropy().sum(dim=1))
 
-    def values(self, inputs: Any) -> th.Tensor:
-        return self.in_units(self._critic(inputs))
+    def _values(self, inputs: Any) -> th.Tensor:
+        return self._critic(inputs)
 
-    def choices(self, inputs: Any) -> Choices:
+    def _choices(self, inputs: Any) -> Choices:
         if self._gaussian:
             return Normal(self._actor(inputs), self._policy.log_std.exp(), validate_args=False)
         return [self._actor(inputs).log_softmax(dim=1)]
@@ -166,20 +202,28 @@ class QNetwork(Network):
             self._online, self._target = self._chain(self._online.q_net), self._chain(self._target.q_net)
 
     def values(self, inputs: Any, target: bool = False) -> th.Tensor:
+        if isinstance(inputs, Masked):
+            return th.where(inputs.masks, self.values(inputs.inputs, target), _LOWEST)
         return self.in_units((self._target if target else self._online)(inputs))
 
+    def predict(self, observations: Observations, deterministic: bool) -> np.ndarray:
+        return super().predict(observations, True)
+
     def act(self, observations: Observations, random: Randomness, noise: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        observations, masks = split_masks(observations)
         if self._chains:
             values = self._online.numpy(observations)
         else:
             with th.no_grad():
                 values = as_array(self.values(self.inputs(observations)))
-        best, (count, n_actions) = values.argmax(axis=1), values.shape
+        best = (values if masks is None else np.where(masks, values, -np.inf)).argmax(axis=1)
         if not self.epsilon:
-            return best, np.zeros(count, np.float32)
-        strays, choices = random.rng.random((2, count))
-        actions = np.where(strays < self.epsilon, (choices * n_actions).astype(int), best)
-        return actions, np.log(self.epsilon / n_actions + (1 - self.epsilon) * (actions == best), dtype=np.float32)
+            return best, np.zeros(len(best), np.float32)
+        legal = np.ones(values.shape, bool) if masks is None else masks
+        strays = (legal * (1 + random.rng.random(values.shape))).argmax(axis=1)
+        actions = np.where(random.rng.random(len(best)) < self.epsilon, strays, best)
+        chances = self.epsilon / legal.sum(axis=1) + (1 - self.epsilon) * (actions == best)
+        return actions, np.log(chances, dtype=np.float32)
 
     def choices(self, inputs: Any) -> Choices:
         return [self.values(inputs).log_softmax(dim=1)]

@@ -63,10 +63,14 @@ class OffPolicy(OffPolicySettings, Learner, OffPolicyAlgorithm):  # type: ignore
         super().observe(rollout)
         self._episodes += int(rollout.steps.dones.sum())
 
-    def update(self) -> None:
+    def take_due(self) -> int:
+        """The gradient steps that are due. The wait for the next ones starts now."""
         gradient_steps = self.gradient_steps if self.gradient_steps >= 0 else self._steps * self.n_envs
         self.restart()
-        if self.num_timesteps > self.learning_starts and len(self.replay):
+        return gradient_steps if self.num_timesteps > self.learning_starts and len(self.replay) else 0
+
+    def update(self) -> None:
+        if gradient_steps := self.take_due():
             self.train(gradient_steps, self.batch_size)
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:

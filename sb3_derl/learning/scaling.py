@@ -4,6 +4,7 @@ For the length of an update, the first and last layers' weights are rewritten to
 Before and after, the network is the plain function of raw observations that any stock algorithm can load.
 """
 
+import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -133,7 +134,7 @@ class InputScaling:
                 bias.addmv_(weight.div_(scale), centre, alpha=-1)
 
     def state_dict(self) -> dict[str, Any]:
-        moments = [part and dict(vars(part)) for part in leaves(self._parts)]
+        moments = [part and copy.deepcopy(vars(part)) for part in leaves(self._parts)]
         return {"moments": moments, "steps": self._steps, "batches": self._batches}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -15,10 +15,13 @@ from sb3_derl.learning.learner import Learner, LossTerm
 class Divergence(LossTerm):
     """``D(own policy, other policy)``, which draws a learner toward ``other``."""
 
+    model: Any
     other: Learner
     name = "divergence_loss"
 
     def __call__(self, learner: Learner, observations: Observations, inputs: Any) -> th.Tensor:
+        if learner.policy.squash_output != self.other.policy.squash_output:
+            raise ValueError("A divergence coefficient cannot join a SAC learner to one of another kind")
         own = learner.choices(inputs)
         with th.no_grad():
             theirs = self.other.choices(self.other.inputs(observations))

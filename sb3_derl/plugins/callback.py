@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, is_vecenv_wrapped
 
 from sb3_derl.common.checks import switch
 from sb3_derl.common.settings import names_mistakes
-from sb3_derl.data.recorder import Tap
+from sb3_derl.data.taps import Tap
 from sb3_derl.plugins.fresh import FreshSampler
 from sb3_derl.plugins.shaper import AUTO, Shaper, check_coefs
 from sb3_derl.plugins.wrapper import VecIntrinsicReward
@@ -25,13 +25,19 @@ _BATCH = 512  # transitions scored at once on an on-policy host
 class _LiveState:
     """Sits on the model, and is saved as the reward's state of that moment, in plain data."""
 
-    __slots__ = ("env", "shaper")
+    __slots__ = ("env", "is_in_use", "shaper")
 
     def __init__(self, shaper: Shaper, env: Any) -> None:
-        self.shaper, self.env = shaper, env
+        self.shaper, self.env, self.is_in_use = shaper, env, True
 
     def __reduce__(self) -> tuple[type, tuple]:
         return dict, (self.shaper.state(),)
+
+
+def shaper_of(model: Any) -> Shaper | None:
+    """That of the callback which the model is now training with."""
+    state = getattr(model, _STATE, None)
+    return state.shaper if isinstance(state, _LiveState) and state.is_in_use else None
 
 
 class IntrinsicRewardCallback(BaseCallback):
@@ -84,8 +90,8 @@ class IntrinsicRewardCallback(BaseCallback):
         if is_vecenv_wrapped(env, VecIntrinsicReward):
             raise ValueError("The environment is already a VecIntrinsicReward. To use two rewards, combine them: 'sum'")
 
-        if not isinstance(env.unwrapped, DummyVecEnv):  # whose rewards are always floats
-            Tap.on(env.unwrapped)
+        if type(env) is not DummyVecEnv:  # whose rewards are always new floats
+            Tap.on(env)
         shaper = Shaper(env, self._reward, self._reward_kwargs, model.gamma, model.device, model.seed)
         previous = getattr(model, _STATE, None)
         if isinstance(previous, _LiveState) and previous.env is env and previous.shaper.runner.matches(shaper.runner):
@@ -125,6 +131,9 @@ class IntrinsicRewardCallback(BaseCallback):
         else:
             self._shape_step(step["rewards"], step["dones"])
         return True
+
+    def _on_training_end(self) -> None:
+        self._state.is_in_use = False
 
     def _changes(self) -> tuple[np.ndarray, np.ndarray]:
         changes = self._shaper.changes(self, 1 - self.num_timesteps / self.model._total_timesteps, not self._on_policy)

@@ -1,5 +1,6 @@
 """What the callback and the wrapper share: the change that a bonus makes to the rewards of a VecEnv."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,13 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_derl.common.arrays import Observations
 from sb3_derl.common.checks import scheduled
+from sb3_derl.data.payments import Payments
 from sb3_derl.data.recorder import Recorder, raw_observation_space
-from sb3_derl.plugins.auto_weight import AutoWeight
+from sb3_derl.rewards.auto_weight import AutoWeight
 from sb3_derl.rewards.registry import RewardChoice
 from sb3_derl.rewards.runner import RewardRunner
+
+_SHARE_OF_THE_STAKE = 0.3
 
 
 class _Unstated(str):
@@ -43,16 +47,20 @@ class Shaper:
         seed: int | None,
     ) -> None:
         self._env = env
-        space = raw_observation_space(env)
+        self.space = space = raw_observation_space(env)
         self.runner = RewardRunner(reward, kwargs, space, env.action_space, env.num_envs, gamma, device, seed)
         self._auto, self._predates_auto = AutoWeight(env.num_envs), False
+        self._payments = Payments(env.num_envs)
         #: The latest weights of the bonus and of the task reward, and what is taken off the bonus first.
         self.intrinsic_coef, self.extrinsic_coef, self.centre = 0.0, 1.0, 0.0
         self.last_observations: Observations = None
+        self.is_automatic = False
+        #: Is given the raw steps, their infos and their bonus.
+        self.listener: Callable[..., None] | None = None
 
     def restart(self) -> None:
         self.runner.restart()
-        self._auto.restart()
+        self._payments.restart(self._env.num_envs)
 
     def start(self, observations: Observations, timestep: int) -> None:
         self.recorder = Recorder(self._env, observations, timestep)
@@ -65,15 +73,20 @@ class Shaper:
         seen, raw = self.recorder.take()
         bonus, coef = self.runner.bonus(raw), plugin.intrinsic_coef
         coef = 1.0 if coef is AUTO and self._predates_auto else coef
-        if coef == AUTO:
-            self._auto.observe(raw, (raw if on_raw else seen).rewards, bonus, self.runner.gamma)
-            self.intrinsic_coef, self.centre = self._auto.weight, self._auto.centre
+        self.is_automatic = coef == AUTO
+        if self.is_automatic:
+            self._auto.observe(
+                raw, (raw if on_raw else seen).rewards, bonus, self.runner.gamma, self._payments.add(raw)
+            )
+            self.intrinsic_coef, self.centre = self._auto.weight(_SHARE_OF_THE_STAKE, 0.0), self._auto.centre
         else:
             self.intrinsic_coef, self.centre = scheduled("intrinsic_coef", coef, progress_remaining), 0.0
         self.extrinsic_coef = scheduled("extrinsic_coef", plugin.extrinsic_coef, progress_remaining)
-        if coef == AUTO and not self.extrinsic_coef:  # pure curiosity has no task to make way for
+        if self.is_automatic and not self.extrinsic_coef:  # pure curiosity has no task to make way for
             self.intrinsic_coef = 1.0
-        bonus, extra = self.intrinsic_coef * (bonus - self.centre), self.extrinsic_coef - 1
+        if self.listener:
+            self.listener(raw, self.recorder.taken_infos, bonus)
+        bonus, extra = self.recorder.blank(self.intrinsic_coef * (bonus - self.centre)), self.extrinsic_coef - 1
         return bonus + extra * seen.rewards, bonus + extra * raw.rewards
 
     def change_stored_reward(self, raw_change: np.ndarray) -> None:
@@ -86,10 +99,12 @@ class Shaper:
         self.runner.record(logger, self.intrinsic_coef)
 
     def state(self) -> dict[str, Any]:
-        return self.runner.state() | ({} if self._predates_auto else {"auto_weight": self._auto.state_dict()})
+        own = {"auto_weight": self._auto.state_dict(), "payments": self._payments.state_dict()}
+        return self.runner.state() | ({} if self._predates_auto else own)
 
     def load(self, state: dict[str, Any], source: Any) -> None:
         self.runner.load(state, source)
         self._predates_auto = "auto_weight" not in state
         if not self._predates_auto:
             self._auto.load_state_dict(state["auto_weight"])
+            self._payments.load_state_dict(state["payments"])

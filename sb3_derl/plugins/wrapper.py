@@ -72,14 +72,14 @@ class VecIntrinsicReward(VecEnvWrapper):
         self.training = training
         self._reward = (intrinsic_reward, intrinsic_reward_kwargs, read_numbers(gamma))
         # Follows a global seed that is already set, without drawing from the global generator.
-        self._shaper = Shaper(venv, *self._reward, device, th.initial_seed())
-        self._shaper.runner.announce(None, verbose)
+        self.shaper = Shaper(venv, *self._reward, device, th.initial_seed())
+        self.shaper.runner.announce(None, verbose)
         self._observations: VecEnvObs | None = None
         self._recording = False
 
     @property
     def reward_module(self) -> IntrinsicReward:
-        return self._shaper.runner.module
+        return self.shaper.runner.module
 
     def seed(self, seed: int | None = None) -> Any:
         """Seed the environments and, before its first step, a built-in reward. A seeded model calls this."""
@@ -97,8 +97,8 @@ class VecIntrinsicReward(VecEnvWrapper):
         if self.training and not self._recording:
             if self._observations is None:
                 raise ValueError("Call reset() on VecIntrinsicReward before its first step")
-            self._shaper.restart()
-            self._shaper.start(self._observations, self.num_timesteps)
+            self.shaper.restart()
+            self.shaper.start(self._observations, self.num_timesteps)
         self._recording = self.training
         self._actions = np.array(actions)
         self.venv.step_async(actions)
@@ -110,15 +110,15 @@ class VecIntrinsicReward(VecEnvWrapper):
             return observations, rewards, dones, infos
         self.num_timesteps += self.num_envs
         self._is_new = False
-        self._shaper.recorder.add(self._actions, observations, rewards, dones, infos, self.num_timesteps)
+        self.shaper.recorder.add(self._actions, observations, rewards, dones, infos, self.num_timesteps)
         progress_remaining = 1 - self.num_timesteps / self.total_timesteps if self.total_timesteps else 1.0
-        (change,), (raw_change,) = self._shaper.changes(self, progress_remaining)
-        self._shaper.change_stored_reward(raw_change)
+        (change,), (raw_change,) = self.shaper.changes(self, progress_remaining)
+        self.shaper.change_stored_reward(raw_change)
         return observations, rewards + change, dones, infos
 
     def logging_callback(self) -> BaseCallback:
         """A callback that logs the ``intrinsic/*`` curves. A wrapper cannot reach the model's logger itself."""
-        return _LogBonus(self._shaper)
+        return _LogBonus(self.shaper)
 
     def save(self, save_path: File) -> None:
         """Save the settings and the reward's state, without the environments."""
@@ -132,7 +132,7 @@ class VecIntrinsicReward(VecEnvWrapper):
             "gamma": gamma,
             "training": self.training,
         }
-        content = {"settings": settings, "num_timesteps": self.num_timesteps, "reward": self._shaper.state()}
+        content = {"settings": settings, "num_timesteps": self.num_timesteps, "reward": self.shaper.state()}
         save_pickle(save_path, _KIND, content)
 
     @classmethod
@@ -146,18 +146,18 @@ class VecIntrinsicReward(VecEnvWrapper):
 
     def load_reward(self, path: File) -> None:
         """Take the reward's state from a saved wrapper, and keep this one's settings and step counter."""
-        self._shaper.load(load_pickle(path, _KIND)["reward"], path)
+        self.shaper.load(load_pickle(path, _KIND)["reward"], path)
         self._is_new = False
 
 
 class _LogBonus(BaseCallback):
     def __init__(self, shaper: Shaper) -> None:
         super().__init__()
-        self._shaper = shaper
+        self.shaper = shaper
 
     def _on_training_start(self) -> None:
-        self._shaper.runner.announce(self.logger, self.model.verbose)
+        self.shaper.runner.announce(self.logger, self.model.verbose)
 
     def _on_step(self) -> bool:
-        self._shaper.record(self.logger)
+        self.shaper.record(self.logger)
         return True

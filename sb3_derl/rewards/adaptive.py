@@ -12,6 +12,7 @@ from sb3_derl.rewards.scaled import BuiltInReward
 from sb3_derl.rewards.tables import EpisodeTables, HashedCounts
 
 _EPISODIC_AXES = 6
+_ACTIONS = 1.0
 
 
 class AdaptiveCount(BuiltInReward):
@@ -38,16 +39,27 @@ class AdaptiveCount(BuiltInReward):
         self._episode_cells = Cells(self._survey, 1, _EPISODIC_AXES)
         self._counts, self._episodes = HashedCounts(), EpisodeTables(self.n_envs)
 
-    def _keys(self, before: Any, actions: np.ndarray, after: Any, count: int) -> np.ndarray:
-        if isinstance(self.action_space, spaces.Discrete) and not self._survey.widths.any():
-            taken = actions.reshape(count, 1).astype(np.int64).view(np.uint64)
-            return mixed(self._cells(self._survey.flat(before, count)) + taken)
-        return self._cells(self._survey.flat(after, count))
+    @property
+    def _counts_actions(self) -> bool:
+        return isinstance(self.action_space, spaces.Discrete) and not self._survey.widths.any()
 
-    def _lasting(self, transitions: Transitions) -> np.ndarray:
-        steps = transitions
+    def _keys(self, before: Any, actions: np.ndarray, after: Any, count: int) -> np.ndarray:
+        """Those of the state arrived in. If actions count, then of the state acted in, and of the action in it."""
+        keys = self._cells(self._survey.flat(after, count))
+        if not self._counts_actions:
+            return keys
+        states = self._cells(self._survey.flat(before, count)) + np.uint64(1)
+        taken = actions.reshape(count, 1).astype(np.int64).view(np.uint64)
+        return np.concatenate([keys, mixed(states), mixed(states + taken + np.uint64(1))], axis=1)
+
+    def _times(self, transitions: Transitions, episodic: Any) -> np.ndarray:
+        steps, shape = transitions, transitions.rewards.shape
         keys = self._keys(steps.observations, steps.actions, steps.next_observations, steps.rewards.size)
-        return (1 / np.sqrt(1 + self._counts[keys])).mean(axis=1)
+        rarities = 1 / np.sqrt(1 + self._counts[keys])
+        if not self._counts_actions:
+            return episodic * rarities.mean(axis=1).reshape(shape)
+        arrival, state, action = rarities.T.reshape(3, *shape)
+        return episodic * arrival + _ACTIONS * (action - state)
 
     def _episodic(self, transitions: Transitions) -> np.ndarray | None:
         if not self.episodic:

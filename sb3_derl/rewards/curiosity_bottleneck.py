@@ -1,5 +1,6 @@
 """Curiosity-Bottleneck (Kim et al., 2019)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,14 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_derl.common.arrays import as_array, leaves
-from sb3_derl.common.checks import number
+from sb3_derl.common.checks import choice, number
 from sb3_derl.common.returns import td_errors
 from sb3_derl.common.spaces import parts
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.learned import LearnedReward, Loss, Rows
 
+PRIORS = ("normal", "mixture")
+_COMPONENTS = 32
 _PAPER_CHANNELS = (32, 64, 64)
 
 
@@ -23,18 +26,36 @@ def kl_from_prior(mean: th.Tensor, std: th.Tensor) -> th.Tensor:
     return (0.5 * (mean.square() + std.square() - 1) - std.log()).sum(dim=-1)
 
 
-def bottleneck(outputs: th.Tensor, rng: np.random.Generator | None) -> tuple[th.Tensor, th.Tensor]:
-    """Read an encoder's outputs as a Gaussian. Returns a sample (without ``rng``, the mean) and the KL."""
+class MixturePrior(nn.Module):
+    """A learned mixture of Gaussians of unit variance. It moves to where the codes are, so the KL measures rarity."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.means = nn.Parameter(th.randn(_COMPONENTS, size) * size**-0.5)
+        self.logits = nn.Parameter(th.zeros(_COMPONENTS))
+
+    def forward(self, mean: th.Tensor, std: th.Tensor) -> th.Tensor:
+        """``-log sum_k w_k exp(-KL(N(mean, std) || N(m_k, I)))``, a close upper bound (Hershey and Olsen, 2007)."""
+        nearness = mean @ self.means.T - 0.5 * self.means.square().sum(dim=1) + self.logits.log_softmax(dim=0)
+        return kl_from_prior(mean, std) - nearness.logsumexp(dim=1)
+
+
+def bottleneck(
+    outputs: th.Tensor, rng: np.random.Generator | None, kl: Callable[..., th.Tensor] = kl_from_prior
+) -> tuple[th.Tensor, th.Tensor]:
+    """Read an encoder's outputs as a Gaussian. Returns a sample (without ``rng``, the mean) and its ``kl``."""
     mean, spread = outputs.chunk(2, dim=-1)
     std = F.softplus(spread) + 1e-6
     noise = 0 if rng is None else th.as_tensor(rng.standard_normal(mean.shape, dtype=np.float32), device=mean.device)
-    return mean + std * noise, kl_from_prior(mean, std)
+    return mean + std * noise, kl(mean, std)
 
 
 class CuriosityBottleneck(LearnedReward):
     """The information that an encoder keeps about an observation in order to predict the task's return.
 
     :param beta: the weight of that information in the loss.
+    :param prior: what the information is measured against: the paper's ``"normal"``, which is N(0, I), or a learned
+        ``"mixture"``, under which it also measures rarity.
     :param use_kl: if false, the no-KL ablation. Nothing is compressed, and the bonus is the squared error
         of the predicted return. A step's return is not known when it is scored, so it is estimated as the
         reward plus ``gamma`` times the prediction for the next observation.
@@ -43,6 +64,7 @@ class CuriosityBottleneck(LearnedReward):
     """
 
     beta: float = 1e-3
+    prior: str = "normal"
     use_kl: bool = True
     gamma: float = 0.99
     embedding_dim: int = 64
@@ -54,16 +76,22 @@ class CuriosityBottleneck(LearnedReward):
             self.net_arch = () if all(map(is_image_space, leaves(parts(self.observation_space)))) else (64, 64)
         if self.features_extractor_class is None and self.features_extractor_kwargs is None:
             self.features_extractor_kwargs = {"channels": _PAPER_CHANNELS}
+        self.prior = choice("prior", self.prior, PRIORS)
         super().__post_init__()
         self.beta = number("beta", self.beta, 0) if self.use_kl else 0.0
         number("gamma", self.gamma, 0, 1)
 
     def _build(self) -> dict[str, nn.Module]:
-        return {"encoder": self._embedding(2 * self.embedding_dim), "head": nn.Linear(self.embedding_dim, 1)}
+        networks = {"encoder": self._embedding(2 * self.embedding_dim), "head": nn.Linear(self.embedding_dim, 1)}
+        return networks | ({"prior": MixturePrior(self.embedding_dim)} if self.prior == "mixture" else {})
 
     def _predict(self, observations: Any, rng: np.random.Generator | None = None) -> tuple[th.Tensor, th.Tensor]:
         """Each observation's predicted return, and its KL."""
-        code, kl = bottleneck(self.networks["encoder"](self._observations(observations)), rng)
+        code, kl = bottleneck(
+            self.networks["encoder"](self._observations(observations)),
+            rng,
+            getattr(self.networks, "prior", kl_from_prior),
+        )
         return self.networks["head"](code)[:, 0], kl
 
     def _score(self, rows: Rows) -> np.ndarray:

@@ -6,7 +6,6 @@ from torch import nn
 
 from sb3_derl.common.arrays import as_array
 from sb3_derl.common.checks import integer
-from sb3_derl.common.extractors import Mlp
 from sb3_derl.rewards.learned import HEAD, LearnedReward, Loss, Rows
 
 _SHARE_SEEN = 0.8
@@ -22,10 +21,11 @@ class Disagreement(LearnedReward):
     """
 
     n_models: int = 5
+    ortho_init: bool = True
 
     def _build(self) -> dict[str, nn.Module]:
         sizes = self.embedding_dim + self._actions.size, HEAD, self.embedding_dim
-        models = nn.ModuleList(Mlp(*sizes) for _ in range(integer("n_models", self.n_models, 2, 100)))
+        models = nn.ModuleList(self._mlp(*sizes) for _ in range(integer("n_models", self.n_models, 2, 100)))
         return {"target": self._embedding(self.embedding_dim).requires_grad_(False), "models": models}
 
     def _predictions(self, rows: Rows) -> th.Tensor:

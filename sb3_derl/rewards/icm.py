@@ -6,7 +6,6 @@ from torch import nn
 
 from sb3_derl.common.arrays import as_array, join
 from sb3_derl.common.checks import number
-from sb3_derl.common.extractors import Mlp
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.learned import HEAD, LearnedReward, Loss, Rows
 
@@ -15,7 +14,7 @@ class InverseDynamicsReward(LearnedReward):
     """A reward whose embedding learns to tell which action led from one observation to the next."""
 
     def _build(self) -> dict[str, nn.Module]:
-        inverse = Mlp(2 * self.embedding_dim, HEAD, self._actions.size)
+        inverse = self._mlp(2 * self.embedding_dim, HEAD, self._actions.size)
         return {"embedding": self._embedding(self.embedding_dim), "inverse": inverse}
 
     def _embed(self, rows: Rows) -> tuple[th.Tensor, ...]:
@@ -39,10 +38,12 @@ class ICM(InverseDynamicsReward):
 
     :param forward_coef: the weight of that error in the loss.
     :param inverse_coef: the weight of the error in naming the action.
+    :param detach_target: if false, the forward loss also moves the embedding that it predicts.
     """
 
     forward_coef: float = 0.2
     inverse_coef: float = 0.8
+    detach_target: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,14 +51,18 @@ class ICM(InverseDynamicsReward):
         number("inverse_coef", self.inverse_coef, 0)
 
     def _build(self) -> dict[str, nn.Module]:
-        return {**super()._build(), "dynamics": Mlp(self.embedding_dim + self._actions.size, HEAD, self.embedding_dim)}
+        return {
+            **super()._build(),
+            "dynamics": self._mlp(self.embedding_dim + self._actions.size, HEAD, self.embedding_dim),
+        }
 
     def _forward(self, rows: Rows) -> tuple[th.Tensor, ...]:
         """The two embeddings, the encoded actions, and half the squared error of the predicted second embedding."""
         if rows.outputs is None:
             (before, after), actions = self._embed(rows), self._encoded_actions(rows)
             predicted = self.networks["dynamics"](th.cat([before, actions], dim=1))
-            rows.outputs = before, after, actions, 0.5 * (predicted - after.detach()).square().sum(dim=1)
+            target = after.detach() if self.detach_target else after
+            rows.outputs = before, after, actions, 0.5 * (predicted - target).square().sum(dim=1)
         return rows.outputs
 
     def _lasting(self, transitions: Transitions) -> np.ndarray:

@@ -14,7 +14,7 @@ from torch import nn
 from sb3_derl.common.arrays import Observations, flatten, join, take
 from sb3_derl.common.checks import check_arguments, integer, mapping, number, positive
 from sb3_derl.common.encoding import ActionEncoder, ObservationEncoder
-from sb3_derl.common.extractors import AnyExtractor, Mlp
+from sb3_derl.common.extractors import AnyExtractor, FlatFloatsExtractor, Mlp
 from sb3_derl.common.fast.adam import GradientStep
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.scaled import BuiltInReward
@@ -47,6 +47,8 @@ class NetworkReward(BuiltInReward):
     :param batch_size: the most transitions in one pass.
     :param embedding_dim: the size of an observation's embedding.
     :param net_arch: the hidden layers between the features extractor and the embedding.
+    :param ortho_init: start those layers, and any heads, orthogonal with a gain of sqrt(2) and no bias.
+    :param final_relu: end the embedding, and any heads, in a ReLU.
     :param features_extractor_class: an SB3 features extractor. By default, convolutions for images.
     :param features_extractor_kwargs: its settings. The default one takes ``channels``.
     :param normalize_observations: standardise Box observations by running statistics, and clip them to +-5.
@@ -56,6 +58,8 @@ class NetworkReward(BuiltInReward):
     batch_size: int = 256
     embedding_dim: int = 16
     net_arch: Sequence[int] = (64, 64)
+    ortho_init: bool = False
+    final_relu: bool = False
     features_extractor_class: type[BaseFeaturesExtractor] | None = None
     features_extractor_kwargs: dict[str, Any] | None = None
     normalize_observations: bool = True
@@ -75,6 +79,9 @@ class NetworkReward(BuiltInReward):
         )
         self._actions = ActionEncoder(self.action_space)
 
+        self._make_networks()
+
+    def _make_networks(self) -> None:
         with th.random.fork_rng(devices=[]):
             th.default_generator.manual_seed(int(self.rng.integers(2**63)))
             self.networks = nn.ModuleDict(self._build()).to(self.device).eval()
@@ -89,7 +96,10 @@ class NetworkReward(BuiltInReward):
 
     def _embedding(self, size: int) -> nn.Module:
         extractor = self._extractor_class(self._observations.space, **self._extractor_kwargs)
-        return nn.Sequential(extractor, Mlp(extractor.features_dim, *self.net_arch, size))
+        return nn.Sequential(extractor, self._mlp(extractor.features_dim, *self.net_arch, size))
+
+    def _mlp(self, *sizes: int) -> nn.Module:
+        return Mlp(*sizes, orthogonal=self.ortho_init, final_relu=self.final_relu)
 
     @staticmethod
     def _rows(transitions: Transitions) -> Rows:
@@ -113,6 +123,12 @@ class NetworkReward(BuiltInReward):
     def _parts(self) -> dict[str, Any]:
         return {**super()._parts(), "networks": self.networks, "observations": self._observations}
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self._extractor_class is AnyExtractor and state["networks"].keys() != self.networks.state_dict().keys():
+            self._extractor_class = FlatFloatsExtractor
+            self._make_networks()
+        super().load_state_dict(state)
+
 
 class LearnedReward(NetworkReward):
     """A reward whose networks train on the transitions.
@@ -130,6 +146,9 @@ class LearnedReward(NetworkReward):
         super().__post_init__()
         self.n_epochs = integer("n_epochs", self.n_epochs)
         positive("max_grad_norm", self.max_grad_norm)
+
+    def _make_networks(self) -> None:
+        super()._make_networks()
         trainable = [parameter for parameter in self.networks.parameters() if parameter.requires_grad]
         self.optimizer = th.optim.Adam(trainable, lr=number("learning_rate", self.learning_rate, 0))
         self._descend = GradientStep()

@@ -143,6 +143,13 @@ class RewardRunner:
         for name, value in self._losses.items():
             logger.record(f"intrinsic/{name}", value)
 
+    def facts(self) -> dict[str, Any]:
+        """What a diagnosis needs. A purely episodic bonus is not meant to fade."""
+        return {
+            "reward": self.name,
+            "fades": self.name not in ("episodic_count", "e3b", "pseudo_counts", "ngu", "ride"),
+        }
+
     def matches(self, other: "RewardRunner") -> bool:
         return (type(self.module), self.settings) == (type(other.module), other.settings)
 

@@ -11,7 +11,8 @@ from unittest.mock import patch
 import rl_zoo3.enjoy
 import rl_zoo3.train
 
-from sb3_derl.zoo.files import STAND_INS
+from sb3_derl.algorithms.base import Algorithm
+from sb3_derl.zoo.files import standing_in
 from sb3_derl.zoo.flags import ZooParser
 from sb3_derl.zoo.manager import Manager
 from sb3_derl.zoo.registration import register
@@ -28,8 +29,7 @@ def _as_command(module: Any, name: str, argv: Sequence[str], **ours: Any) -> Ite
         stack.enter_context(
             patch.multiple(sys, argv=[f"sb3-derl {name}", *argv], orig_argv=["sb3-derl", name, shlex.join(argv)])
         )
-        for stand_in in STAND_INS:
-            stack.enter_context(patch.object(*stand_in))
+        stack.enter_context(standing_in())
         yield
 
 
@@ -39,5 +39,16 @@ def train(argv: Sequence[str], manager: Callable[..., Manager] = Manager) -> Non
 
 
 def enjoy(argv: Sequence[str]) -> None:
-    with _as_command(rl_zoo3.enjoy, "enjoy", argv, create_test_env=replay_env, get_model_path=find_model):
-        rl_zoo3.enjoy.enjoy()
+    envs, predict = [], Algorithm.predict
+
+    def remembered_env(*args: Any, **kwargs: Any) -> Any:
+        envs.append(replay_env(*args, **kwargs))
+        return envs[-1]
+
+    def with_masks(model: Algorithm, *args: Any, **kwargs: Any) -> Any:
+        masks = envs[-1].env_method("action_masks") if model.use_masking else None
+        return predict(model, *args, **kwargs, action_masks=masks)  # type: ignore[misc]
+
+    with _as_command(rl_zoo3.enjoy, "enjoy", argv, create_test_env=remembered_env, get_model_path=find_model):
+        with patch.object(Algorithm, "predict", with_masks):
+            rl_zoo3.enjoy.enjoy()

@@ -10,6 +10,7 @@ import yaml
 from sb3_derl.common.checks import canonical, read_numbers, unknown
 
 SHIPPED = Path(sb3_derl_zoo_configs.__file__).parent
+MAX_CHARACTERS = 1_000_000
 _YAML = (".yml", ".yaml")
 
 
@@ -21,11 +22,34 @@ class _Loader(yaml.SafeLoader):
         return text if node.style else None if text == "None" else read_numbers(text)
 
     def construct_document(self, node: yaml.Node) -> Any:
+        _size(node, {}, "the file")
         _check_unique_keys(node, set())
         return super().construct_document(node)
 
 
 _Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_text)
+
+
+def _size(node: yaml.Node, sizes: dict[int, int | None], key: str) -> int:
+    """The characters of a value once its aliases are written out. Refuses too many, and one that holds itself."""
+    if id(node) not in sizes:
+        sizes[id(node)] = None
+        if isinstance(node, yaml.ScalarNode):
+            total = 1 + len(node.value)
+        elif isinstance(node, yaml.MappingNode):
+            total = sum(_size(name, sizes, key) + _size(item, sizes, _named(name)) for name, item in node.value)
+        else:
+            total = 1 + sum(_size(item, sizes, key) for item in node.value)
+        if total > MAX_CHARACTERS:
+            raise ValueError(f"{key} is over {MAX_CHARACTERS:,} characters long once its aliases are written out")
+        sizes[id(node)] = total
+    if (size := sizes[id(node)]) is None:
+        raise ValueError(f"{key} holds itself")
+    return size
+
+
+def _named(key: yaml.Node) -> str:
+    return f"the key {key.value[:80]!r}" if isinstance(key, yaml.ScalarNode) else "a key"
 
 
 def _check_unique_keys(node: yaml.Node, visited: set[int]) -> None:
@@ -45,7 +69,7 @@ def _check_unique_keys(node: yaml.Node, visited: set[int]) -> None:
 def read_yaml(path: Path) -> dict[Any, Any]:
     try:
         content = yaml.load(path.read_bytes(), _Loader)
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(content, dict):
         raise ValueError(f"{path} must hold names and values, such as `key: value`")

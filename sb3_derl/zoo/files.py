@@ -1,12 +1,18 @@
 """The files of an rl-zoo run: written atomically, and refused by name when damaged."""
 
+import glob
+import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
+import rl_zoo3.utils
 import yaml
-from stable_baselines3.common import base_class, off_policy_algorithm, save_util
+from stable_baselines3.common import base_class, off_policy_algorithm, save_util, utils
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_derl.common.storage import atomic_write, reading
@@ -61,8 +67,17 @@ def _load_statistics(path: Any, venv: VecEnv) -> VecNormalize:
     return normalizer
 
 
+def _in_folder(pattern: str) -> list[str]:
+    """rl-zoo and SB3 look for runs with a pattern whose folder may hold brackets."""
+    folder, name = os.path.split(pattern)
+    return glob.glob(os.path.join(glob.escape(folder), name))
+
+
+_GLOB = SimpleNamespace(glob=_in_folder, escape=glob.escape)
 #: What stands in for SB3's own reading and writing while a command runs: the owner, the name, and ours.
-STAND_INS: list[tuple[Any, str, Any]] = [
+_STAND_INS: list[tuple[Any, str, Any]] = [
+    (rl_zoo3.utils, "glob", _GLOB),
+    (utils, "glob", _GLOB),
     (base_class, "save_to_zip_file", _atomically(save_util.save_to_zip_file, ".zip")),
     (base_class, "load_from_zip_file", _load_model),
     (off_policy_algorithm, "save_to_pkl", _atomically(save_util.save_to_pkl, ".pkl")),
@@ -70,3 +85,11 @@ STAND_INS: list[tuple[Any, str, Any]] = [
     (VecNormalize, "save", _save_statistics),
     (VecNormalize, "load", _load_statistics),
 ]
+
+
+@contextmanager
+def standing_in() -> Iterator[None]:
+    with ExitStack() as stack:
+        for stand_in in _STAND_INS:
+            stack.enter_context(patch.object(*stand_in))
+        yield

@@ -11,17 +11,21 @@ from typing import Any
 from unittest.mock import patch
 
 from rl_zoo3 import ALGOS, exp_manager
+from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import ConvertCallback, EveryNTimesteps
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize, unwrap_vec_wrapper
 
 from sb3_derl.common.checks import check_arguments, check_keys, check_switches, choice, mapping, number, parameters
-from sb3_derl.plugins import IntrinsicRewardCallback, VecIntrinsicReward
+from sb3_derl.plugins import ExplorationCallback, IntrinsicRewardCallback, VecIntrinsicReward
 from sb3_derl.zoo.files import STATISTICS, WRAPPER
 from sb3_derl.zoo.hyperparams import REWARD_KEYS, entry_for, evaluate, listed, name_and_settings, resolve, with_objects
-from sb3_derl.zoo.interrupts import StopOnSignal, ignoring_ctrl_c
+from sb3_derl.zoo.interrupts import StopOnSignal, ignoring_the_terminal
 from sb3_derl.zoo.registration import OUR_ALGOS
 from sb3_derl.zoo.resuming import EarlierRun
+from sb3_derl.zoo.workers import Workers
 
 _ZOO_KEYS = (
     *("n_timesteps", "n_envs", "normalize", "frame_stack", "env_kwargs", "monitor_kwargs"),
@@ -56,6 +60,7 @@ class Manager(exp_manager.ExperimentManager):
         if self.n_timesteps > 0:
             hyperparams["n_timesteps"] = self.n_timesteps
         self._check(hyperparams)
+        self._masks = hyperparams.get("use_masking") is True
         if earlier:
             earlier.check_normalization(hyperparams.get("normalize") not in (None, False))
 
@@ -94,6 +99,8 @@ class Manager(exp_manager.ExperimentManager):
             hyperparams["policy"] = choice("policy", policy, ALGOS[self.algo].policy_aliases)
         if isinstance(hyperparams.get("monitor_kwargs"), str):
             hyperparams["monitor_kwargs"] = with_objects(hyperparams["monitor_kwargs"], "monitor_kwargs")
+        if "info_keywords" in (monitor := hyperparams.get("monitor_kwargs") or {}):  # YAML has no tuples
+            hyperparams["monitor_kwargs"] = {**monitor, "info_keywords": tuple(monitor["info_keywords"])}
         for key in ("env_wrapper", "vec_env_wrapper", "callback"):
             for name, settings in map(name_and_settings, listed(hyperparams, key)):
                 if isinstance(name, str):
@@ -117,14 +124,20 @@ class Manager(exp_manager.ExperimentManager):
             if is_new and not is_run:  # the folder of a refused run, or of a search, would pass for the latest run
                 shutil.rmtree(self.save_path, ignore_errors=True)
 
+    def create_callbacks(self) -> None:
+        with patch.object(exp_manager, "EvalCallback", MaskableEvalCallback) if self._masks else nullcontext():
+            super().create_callbacks()
+
     def _start_rewards(self, model: BaseAlgorithm) -> None:
         for callback in self.callbacks:
             if isinstance(callback, IntrinsicRewardCallback):
                 callback.init_callback(model)
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
-        # Workers inherit this, so that a Ctrl-C in the terminal leaves them running until the model is saved.
-        with ignoring_ctrl_c() if self.vec_env_class is SubprocVecEnv else nullcontext():
+        # Workers inherit this, so that a Ctrl-C or a closed terminal leaves them running until the model is saved.
+        if self.vec_env_class is SubprocVecEnv:
+            self.vec_env_class = Workers
+        with ignoring_the_terminal() if self.vec_env_class is Workers else nullcontext():
             env = super().create_envs(n_envs, eval_env, no_log)
         if eval_env:
             return switch_off_bonus(env)
@@ -157,6 +170,9 @@ class Manager(exp_manager.ExperimentManager):
         if self.save_freq > 0:  # rl-zoo's checkpoints hold only the model
             save = ConvertCallback(lambda *_: self._save_wrappers(model))
             self.callbacks.append(EveryNTimesteps(self.save_freq * self.n_envs, save))
+        is_watched = any(isinstance(callback, ExplorationCallback) for callback in self.callbacks)
+        if isinstance(model, OnPolicyAlgorithm | OffPolicyAlgorithm) and not is_watched:
+            self.callbacks.append(ExplorationCallback())
         stop = StopOnSignal()
         self.callbacks.append(stop)
         go_on = f"To go on, repeat the command with -i {shlex.quote(f'{self.save_path}/{self.env_name}.zip')}"
@@ -167,6 +183,8 @@ class Manager(exp_manager.ExperimentManager):
                 if model.num_timesteps:
                     self._save(model)
                     print(f"Training failed. {go_on}")
+                else:  # an empty run would pass for the latest
+                    shutil.rmtree(self.save_path, ignore_errors=True)
                 raise
             self._save(model)
         if stop.received:

@@ -10,7 +10,7 @@ from rl_zoo3.utils import get_model_path
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_derl.common.checks import choice
-from sb3_derl.zoo.files import read_settings
+from sb3_derl.zoo.files import read_settings, standing_in
 from sb3_derl.zoo.hyperparams import env_id, with_objects
 from sb3_derl.zoo.manager import switch_off_bonus
 from sb3_derl.zoo.registration import register
@@ -46,7 +46,8 @@ def load_trained(
     for package in gym_packages:
         importlib.import_module(package)
     algo, name = choice("algorithm", algo, ALGOS), exp_manager.EnvironmentName(env_id(env))
-    _, model_path, run_folder = find_model(exp_id, folder, algo, name, load_best)
+    with standing_in():
+        _, model_path, run_folder = find_model(exp_id, folder, algo, name, load_best)
     hyperparams, stats = rl_zoo3.get_saved_hyperparams(str(Path(run_folder, name)), test_mode=True)
     options = {"stats_path": stats, "seed": seed, "should_render": False, "env_kwargs": hyperparams.get("env_kwargs")}
     model = ALGOS[algo].load(model_path, custom_objects={"buffer_size": 1}, seed=seed)

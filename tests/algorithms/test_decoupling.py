@@ -93,7 +93,7 @@ def test_a_constraint_pulls_the_policies_together(cls, actions, side, divergence
             explorer_kwargs={"learning_rate": rates["explorer"], "n_steps": 5, "ent_coef": 0},
             divergence=divergence,
             seed=0,
-            **{f"{side}_divergence_coef": coef, **ALGORITHMS[cls], **PLAIN},
+            **{f"{side}_divergence_coef": coef, **ALGORITHMS[cls], **PLAIN, "scale_inputs": True},
         )
         other = model.exploiter if side == "explorer" else model.explorer
         head = other.q_net.q_net[-1] if hasattr(other, "q_net") else other.policy.action_net

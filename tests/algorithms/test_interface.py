@@ -4,22 +4,24 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
-from stable_baselines3 import A2C, DQN, PPO
+from stable_baselines3 import A2C, DQN, PPO, TD3
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.policies import ActorCriticCnnPolicy
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
-from sb3_derl import DeA2C, DeDQN, DePPO, DualValuePPO
+from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, REWARDS, VECTOR, Clock, Noise, vec, weights
 
 QUICK = {
     DeA2C: {"n_steps": 5},
     DePPO: {"n_steps": 10, "n_epochs": 1},
     DeDQN: {"learning_starts": 10, "buffer_size": 100, "batch_size": 8},
+    DeSAC: {"learning_starts": 10, "buffer_size": 100, "batch_size": 8, "train_freq": 10},
     DualValuePPO: {"n_steps": 10, "n_epochs": 1},
 }
 every_algorithm = pytest.mark.parametrize("cls", QUICK)
@@ -27,7 +29,22 @@ pytestmark = pytest.mark.filterwarnings("ignore:You are trying to run")
 IMAGE = OBSERVATION_SPACES["channels_last"]
 
 
+def fitted(cls, env):
+    """DeSAC gets the same environments with Box actions."""
+    inner = env
+    while hasattr(inner, "venv"):
+        inner = inner.venv
+    if cls is DeSAC and isinstance(env.action_space, spaces.Discrete):
+        for part in getattr(inner, "envs", [inner]):
+            part.action_space = part.unwrapped.action_space = ACTION_SPACES["box1"]
+        layer = env
+        while layer is not None:
+            layer.action_space, layer = ACTION_SPACES["box1"], vars(layer).get("venv")
+    return env
+
+
 def quick(cls, env, policy="MlpPolicy", **kwargs):
+    env = fitted(cls, env)
     return cls(policy, env, **{"seed": 0, **QUICK[cls], **kwargs})
 
 
@@ -60,11 +77,29 @@ def test_policies_and_observations(cls, policy, space, device):
 @pytest.mark.parametrize("name", [name for name in ACTION_SPACES if name != "discrete"])
 def test_actions(cls, name):
     env = vec(Noise, action_space=ACTION_SPACES[name])
-    if cls is DeDQN:
-        with pytest.raises(ValueError, match="only Discrete"):
+    if cls is DeDQN or (cls is DeSAC and "box" not in name):
+        with pytest.raises(ValueError, match="only (Discrete|Box)"):
             quick(cls, env)
     else:
         assert_trains(quick(cls, env, **({} if cls is DualValuePPO else {"repeat_prob": 0.5})))
+
+
+@pytest.mark.parametrize(
+    ("cls", "kind"), [(c, k) for c in (DeA2C, DePPO, DeDQN, DeSAC) for k in ("a2c", "ppo", "dqn", "sac")]
+)
+def test_any_explorer_with_any_exploiter(cls, kind):
+    if (cls, kind) not in [(DeDQN, "sac"), (DeSAC, "dqn")]:
+        env = vec(Noise, action_space=ACTION_SPACES["box2x3" if kind == "sac" else "discrete"])
+        own = {"n_steps": 8} if kind in ("a2c", "ppo") else {"learning_starts": 10, "train_freq": 2}
+        assert_trains(quick(cls, env, explorer_class=kind, explorer_kwargs=own, imitation_coef=1))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"use_sde": True, "sde_sample_freq": 3}, {"action_noise": OrnsteinUhlenbeckActionNoise(np.zeros(1), np.ones(1))}],
+)
+def test_desac_with_other_noise(options):
+    assert_trains(quick(DeSAC, vec(Noise, 3), explorer_kwargs={"train_freq": 5}, **options))
 
 
 @pytest.mark.parametrize("squash", [False, True])
@@ -85,7 +120,7 @@ def test_every_reward(cls, name):
 )
 def test_wrappers_and_evaluation(cls, wrap):
     env, eval_env = (wrap(make_vec_env(Clock, 2, env_kwargs={"reward": 1.0})) for _ in range(2))
-    evaluation = EvalCallback(eval_env, eval_freq=20, verbose=0)
+    evaluation = EvalCallback(fitted(cls, eval_env), eval_freq=20, verbose=0)
     quick(cls, env).learn(80, evaluation)
     assert evaluation.last_mean_reward == 3
 
@@ -94,7 +129,7 @@ def test_wrappers_and_evaluation(cls, wrap):
 def test_a_seed_reproduces_a_run_in_either_vec_env(cls):
     def run(seed, vec_env):
         env = make_vec_env(
-            "CartPole-v1",
+            "Pendulum-v1" if cls is DeSAC else "CartPole-v1",
             2,
             vec_env_cls=vec_env,
             vec_env_kwargs={"start_method": "fork"} if vec_env is SubprocVecEnv else {},
@@ -184,7 +219,9 @@ def test_training_by_episodes():
 @every_algorithm
 def test_tensorboard_groups_and_the_progress_bar(cls, tmp_path):
     model = quick(cls, make_vec_env(Noise, 2), tensorboard_log=str(tmp_path))
-    model.learn(200, EvalCallback(make_vec_env(Noise), eval_freq=50, verbose=0), log_interval=2, progress_bar=True)
+    model.learn(
+        200, EvalCallback(fitted(cls, make_vec_env(Noise)), eval_freq=50, verbose=0), log_interval=2, progress_bar=True
+    )
     tags = EventAccumulator(str(tmp_path / f"{cls.__name__}_1")).Reload().Tags()["scalars"]
     groups = {"rollout", "eval", "train", "time", "intrinsic"}
     assert {tag.split("/")[0] for tag in tags} == groups | (
@@ -208,7 +245,8 @@ def test_meaningless_arguments_give_one_warning():
         ({"intrinsic_reward_kwargs": {"incremnt": 1}}, "Did you mean 'increment'"),
         ({"correction": "vtrce"}, "Did you mean 'vtrace'"),
         ({"divergence": "js"}, "Valid: kl, mmd"),
-        ({"explorer_class": DQN}, "explorer_class"),
+        ({"explorer_class": TD3}, "explorer_class"),
+        ({"explorer_class": "sac"}, "needs Box actions"),
         ({"n_steps": 0}, "n_steps must be at least 1"),
         ({"gamma": 1.5}, "gamma must be from 0 to 1"),
         ({"intrinsic_coef": float("nan")}, "intrinsic_coef must be a finite number"),

@@ -11,7 +11,7 @@ from sb3_derl import DeA2C, DeDQN
 from sb3_derl.common.spaces import Keys
 from sb3_derl.data.best_episodes import BestEpisodes
 from sb3_derl.data.episodes import EpisodeLog
-from sb3_derl.data.replay import Replay, SumTree
+from sb3_derl.data.priorities import SumTree
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.data.transitions import take_steps
 from sb3_derl.learning.networks import MlpActorCritic
@@ -75,9 +75,9 @@ def test_behaviour_probabilities_are_those_of_whoever_acted(options):
 def test_n_step_samples_equal_a_naive_loop_also_after_wrapping_round():
     steps = random_transitions(STATES, ACTIONS, (50, 3))
     steps.observations[:] = np.arange(150).reshape(50, 3)
-    replay = Replay(60, StorageView(None, None, STATES), ACTIONS, 3, False)
+    replay = DeDQN("MlpPolicy", vec(Noise, 3, observation_space=STATES, action_space=ACTIONS), buffer_size=60)._replay
     for start in range(0, 50, 7):
-        replay.add(take_steps(steps, slice(start, start + 7)))
+        replay.add(take_steps(steps, slice(start, start + 7)), [])
     sample = replay.sample(600, 4, 0.5, np.random.default_rng(0))
     assert set(sample.observations.ravel()) == set(range(90, 150))
     for row, state in enumerate(sample.observations.ravel()):
@@ -107,7 +107,7 @@ def test_replay_is_raw_under_vec_normalize_unless_frames_are_stacked_after_it():
     model = DeDQN("MlpPolicy", VecNormalize(vec(Clock, reward=2.0), clip_obs=0.5), learning_starts=0).learn(20)
     assert model.replay_buffer.next_observations[:3, 0, 0].tolist() == [1, 2, 3]
     assert (model.replay_buffer.rewards[:10] == 2).all()
-    assert model._storage.observations(np.float32([[99]])) == 0.5
+    assert model._storage.normalize_obs(np.float32([[99]])) == 0.5
     stacked = DeDQN("MlpPolicy", VecFrameStack(VecNormalize(vec(Clock), clip_obs=0.5), 2), learning_starts=0).learn(20)
     assert stacked.replay_buffer.next_observations[2, 0].tolist() == [0.5, 0.5]
 

@@ -8,16 +8,16 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_derl import DeA2C, DeDQN, DePPO, DualValuePPO, VecIntrinsicReward
+from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO, VecIntrinsicReward
 from sb3_derl.common import storage
-from tests.algorithms.test_interface import QUICK, every_algorithm, quick
+from tests.algorithms.test_interface import QUICK, every_algorithm, fitted, quick
 from tests.helpers import VECTOR, Clock, Noise, python, vec, weights
 
 BONUS = {"intrinsic_reward": "sum", "intrinsic_reward_kwargs": {"rewards": ["rnd", "count"], "update_every": 5}}
 
 
 def everything(model):
-    learners = {name: learner._n_updates for name, learner in model._learners.items()}
+    learners = {name: learner.state_dict() for name, learner in model._learners.items()}
     memories = {name: memory.state_dict() for name, memory in model._memories().items()}
     state = [model.get_parameters(), model.reward_module.state_dict(), memories, learners, model.num_timesteps]
     return storage.without_tensors(state)
@@ -35,10 +35,10 @@ from pathlib import Path
 from tests.algorithms.test_saving import *
 folder, found = Path(sys.argv[1]), {}
 for cls in QUICK:
-    model = cls.load(folder / cls.__name__, vec(Clock, reward=1.0), device="cpu")
+    model = cls.load(folder / cls.__name__, fitted(cls, vec(Clock, reward=1.0)), device="cpu")
     found[cls.__name__], updates, before = everything(model), model._n_updates, weights(model.policy)
-    model.learn(40, reset_num_timesteps=False)
-    assert model.num_timesteps == 240 and model._n_updates > updates and not weights(model.policy).equal(before)
+    model.learn(80, reset_num_timesteps=False)
+    assert model.num_timesteps == 280 and model._n_updates > updates and not weights(model.policy).equal(before)
 (folder / "found").write_bytes(pickle.dumps(found))
 """
     python(code, tmp_path)
@@ -52,12 +52,15 @@ def test_loads_without_an_environment_with_more_of_them_and_on_any_device(cls, d
     model.save(file)
     bare = cls.load(file, device=device, custom_objects={"learning_rate": 0.0, "clip_range": lambda _: 0.0})
     assert weights(bare.policy).equal(weights(model.policy)) and bare.note == "kept"
-    assert getattr(bare, "_replay", None) is None or "buffer" not in vars(bare._replay)
+    assert getattr(bare, "_replay", None) is None or bare._replay._buffer is None
     with pytest.raises(ValueError, match="no environment"):
         bare.learn(1)
-    bare.set_env(vec(Noise))
+    bare.set_env(fitted(cls, vec(Noise)))
     assert bare.learn(40).num_timesteps == 40
-    assert cls.load(file, vec(Noise, 3), device=device).learn(60, reset_num_timesteps=False).num_timesteps == 140
+    assert (
+        cls.load(file, fitted(cls, vec(Noise, 3)), device=device).learn(120, reset_num_timesteps=False).num_timesteps
+        == 200
+    )
 
 
 def test_load_merges_settings_and_refuses_another_reward_or_architecture(tmp_path):
@@ -84,7 +87,7 @@ def test_load_merges_settings_and_refuses_another_reward_or_architecture(tmp_pat
 def test_the_exploiter_opens_in_stock_sb3_without_this_package(tmp_path):
     space = spaces.Dict(vector=VECTOR)
     states, expected = {"vector": np.linspace(-1, 1, 60, dtype=np.float32).reshape(20, 3)}, []
-    for cls in (DeA2C, DePPO, DeDQN):
+    for cls in (DeA2C, DePPO, DeDQN, DeSAC):
         model = quick(cls, vec(Noise, observation_space=space), "MultiInputPolicy", exploiter_divergence_coef=0.1)
         model.learn(80).save_exploiter(tmp_path / cls.__name__[2:])
         expected.append(model.predict(states, deterministic=True)[0].tolist())
@@ -93,7 +96,7 @@ import sys
 sys.modules["sb3_derl"] = sys.modules["sb3_derl_envs"] = None
 import numpy as np, stable_baselines3 as sb3
 states = {"vector": np.linspace(-1, 1, 60, dtype=np.float32).reshape(20, 3)}
-models = [getattr(sb3, name).load(f"{sys.argv[1]}/{name}") for name in ("A2C", "PPO", "DQN")]
+models = [getattr(sb3, name).load(f"{sys.argv[1]}/{name}") for name in ("A2C", "PPO", "DQN", "SAC")]
 print([model.predict(states, deterministic=True)[0].tolist() for model in models])
 """
     assert python(code, tmp_path).strip() == str(expected)

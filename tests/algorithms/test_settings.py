@@ -4,16 +4,19 @@ import copy
 import inspect
 import io
 
+import numpy as np
 import pytest
 import torch as th
 from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.utils import FloatSchedule
 
-from sb3_derl import DeA2C, DeDQN, DePPO, DualValuePPO
+from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO
 from sb3_derl.common.checks import described
-from tests.helpers import ACTION_SPACES, Noise, vec, weights
+from tests.helpers import ACTION_SPACES, Clock, Noise, vec, weights
 
 SMALL = {"policy_kwargs": {"net_arch": [4]}}
 PULLED = {"exploiter_divergence_coef": 0.5, "explorer_kwargs": {**SMALL, "n_steps": 6}}
@@ -21,6 +24,14 @@ BASES = {
     DeA2C: {**SMALL, **PULLED, "n_steps": 6},
     DePPO: {**SMALL, **PULLED, "n_steps": 6, "batch_size": 6, "n_epochs": 2, "learning_rate": 0.01},
     DeDQN: {**SMALL, **PULLED, "learning_starts": 8, "batch_size": 8, "train_freq": 3, "target_update_interval": 8},
+    DeSAC: {
+        **SMALL,
+        "exploiter_divergence_coef": 0.5,
+        "explorer_kwargs": SMALL,
+        "learning_starts": 8,
+        "batch_size": 8,
+        "imitation_coef": 1,
+    },
     DualValuePPO: {**SMALL, "n_steps": 6, "batch_size": 6, "n_epochs": 2, "learning_rate": 0.01},
 }
 #: Another value for each argument. A new argument fails the tests until it is listed here.
@@ -41,6 +52,11 @@ OTHERS = {
     **{f"{name}_kwargs": {"a": 1} for name in ("policy", "explorer", "intrinsic_reward", "rollout_buffer")},
     "replay_buffer_kwargs": {"a": 1},
     "episodic_intrinsic": True,
+    "use_masking": True,
+    "use_sde_at_warmup": True,
+    "noise_correlation": 0.37,
+    "target_entropy": 3.0,
+    "action_noise": NormalActionNoise(np.zeros(1), np.ones(1)),
     "correction": "importance",
     "divergence": "mmd",
     "explorer_class": "ppo",
@@ -49,6 +65,7 @@ OTHERS = {
     "device": "meta",
     "policy": "CnnPolicy",
 }
+WITHOUT_A_USE = [(DeDQN, "noise_correlation"), (DeSAC, "frontier_share")]  # for their kind of action
 LEAVE_THE_WEIGHTS = ("verbose", "tensorboard_log")
 NAMES = [(cls, name) for cls in BASES for name in inspect.signature(cls).parameters if name[0] != "_" and name != "env"]
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -58,6 +75,10 @@ def build(cls, name="", **changes):
     env = make_vec_env("Hallway-v0", 2, env_kwargs={"left": 2, "right": 2})
     if name in ("huber_loss", "double_q"):
         env, changes = vec(Noise), {**changes, "learning_rate": 0.05}
+    if name == "normalize_values":
+        env = vec(Clock, reward=50.0, action_space=ACTION_SPACES["box1" if cls is DeSAC else "discrete"])
+    elif cls is DeSAC or name == "noise_correlation":
+        env = vec(Noise, action_space=ACTION_SPACES["box1"])
     if name == "sde_sample_freq":
         env, changes = vec(Noise, action_space=ACTION_SPACES["box1"]), {**changes, "use_sde": True}
     return cls("MlpPolicy", env, **{"seed": 0, "device": "cpu", **BASES[cls], **changes})
@@ -75,28 +96,45 @@ def reloaded(model):
 
 
 def plain(value):
-    return value(1.0) if callable(value) else described(value)
+    return value(1.0) if isinstance(value, FloatSchedule) else described(value)
 
 
 @pytest.mark.parametrize(("cls", "name"), NAMES)
 def test_a_setting_of_the_model(cls, name):
+    if (cls, name) in WITHOUT_A_USE:
+        return
     model = build(cls, name)
+    other = not model.normalize_values if name == "normalize_values" else OTHERS[name]
+    other = 3 if (cls, name) == (DeSAC, "target_update_interval") else other
     try:
-        setattr(model, name, OTHERS[name])
+        setattr(model, name, other)
     except ValueError as error:
         assert str(error).startswith(name)
         return
     assert plain(getattr(reloaded(model), name)) == plain(getattr(model, name))
     result = trained(model)
-    assert result.equal(trained(build(cls, name, **{name: OTHERS[name]})))
+    assert result.equal(trained(build(cls, name, **{name: other})))
     assert result.equal(trained(build(cls, name))) == (name in LEAVE_THE_WEIGHTS)
 
 
-@pytest.mark.parametrize("kind", ["a2c", "ppo"])
+@pytest.mark.parametrize("kind", ["a2c", "ppo", "dqn", "sac"])
 def test_the_settings_of_the_explorer(kind):
     def with_explorer(**changes):
         base = {**SMALL, "n_steps": 6, "learning_rate": 0.01}
-        return build(DeA2C, explorer_class=kind, explorer_kwargs={**base, **changes})
+        if kind in ("dqn", "sac"):
+            base |= {
+                "learning_starts": 8,
+                "batch_size": 8,
+                "train_freq": 3,
+                "target_update_interval": 8 if kind == "sac" else 50,
+                "learning_rate": 0.05,
+            }
+        return build(
+            DeA2C,
+            {"dqn": "double_q", "sac": "noise_correlation"}.get(kind, ""),
+            explorer_class=kind,
+            explorer_kwargs={**base, **changes},
+        )
 
     usual = trained(with_explorer())
     for name in with_explorer().explorer_kwargs.keys() | {"gamma", "seed", "correction"}:
@@ -142,7 +180,7 @@ def test_other_models_do_not_change_what_a_model_learns(cls, shortcuts, monkeypa
         def _on_step(self):
             if self.n_calls % 25 == 0:
                 PPO("MlpPolicy", Noise(), n_steps=4, batch_size=4, n_epochs=1, seed=self.n_calls).learn(4)
-            self.model.predict(self.model.observation_space.sample())
+            self.model.predict(self.locals["new_obs"])
             return True
 
     monkeypatch.setenv("SB3_DERL_PLAIN", shortcuts)

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch as th
-from stable_baselines3 import A2C, DQN, PPO
+from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.policies import ActorCriticPolicy
@@ -13,7 +13,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from torch import nn
 
-from sb3_derl import DeA2C, DeDQN, DePPO, DualValuePPO
+from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO
 from sb3_derl.data.recorder import Recorder
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.learning.learner import Rollout
@@ -183,25 +183,54 @@ def test_a_plain_q_update_equals_stock_dqn(monkeypatch):
     stock.set_logger(Logger(None, []))
     stock.policy.load_state_dict(model.policy.state_dict())
     dones = np.float32(sample.last_discounts == 0)[:, None]
-    arrays = sample.observations, sample.actions[:, None], sample.last_observations, dones, sample.returns[:, None]
+    arrays = sample.observations, sample.actions, sample.last_observations, dones, sample.returns[:, None]
     monkeypatch.setattr(stock.replay_buffer, "sample", lambda *_, **__: ReplayBufferSamples(*map(th.tensor, arrays)))
     stock.train(1)
-    model.exploiter._step(sample)
+    model.exploiter._step(sample, sample.returns)
     th.testing.assert_close(weights(model.policy), weights(stock.policy))
+
+
+@pytest.mark.parametrize("changes", [{}, {"ent_coef": 0.3}, {"use_sde": True}, {"target_entropy": 2.0}])
+@pytest.mark.parametrize("shortcuts_off", ["0", "1"])
+def test_updates_equal_stock_sac(changes, shortcuts_off, monkeypatch):
+    monkeypatch.setenv("SB3_DERL_PLAIN", shortcuts_off)
+    settings = {"learning_rate": 0.01, "tau": 0.3, "ent_coef": "auto_0.5", "n_steps": 3, "seed": 0, **changes}
+    env = vec(Noise, action_space=ACTION_SPACES["box2x3"])
+    ours = DeSAC("MlpPolicy", env, learning_starts=999, device="cpu", **settings, **PLAIN).learn(60)
+    stock = SAC("MlpPolicy", env, buffer_size=10, device="cpu", policy_kwargs=dict(ours.policy_kwargs), **settings)
+    stock.set_logger(Logger(None, []))
+    stock.policy.load_state_dict(ours.policy.state_dict())
+    before = weights(stock.policy)
+    for seed in range(3):
+        s = ours.exploiter.replay.sample(16, 3, 0.9, np.random.default_rng(seed))
+        arrays = s.observations, s.actions, s.last_observations, np.zeros((16, 1), np.float32), s.returns[:, None]
+        batch = ReplayBufferSamples(*map(th.tensor, (*arrays, s.last_discounts[:, None])))
+        monkeypatch.setattr(stock.replay_buffer, "sample", lambda *_, batch=batch, **__: batch)
+        th.manual_seed(seed)
+        stock.train(1)
+        th.manual_seed(seed)
+        ours.exploiter.follow(60, 1.0, ours.logger)
+        ours.exploiter._step(s, s.returns)
+        for name in ("critic_loss", "actor_loss", "ent_coef"):
+            assert ours.exploiter._losses[name].item() == pytest.approx(
+                stock.logger.name_to_value[f"train/{name}"], 1e-3
+            )
+    assert (weights(stock.policy) - before).abs().max() > 0.02
+    assert (weights(ours.policy) - weights(stock.policy)).abs().quantile(0.99) < 1e-4  # Adam magnifies a 0's rounding
 
 
 def test_a_double_n_step_prioritised_loss():
     model, *_ = filled_dedqn(n_steps=3, prioritized_replay=True, huber_loss=False)
     replay = model.exploiter.replay
     model.exploiter.follow(40, 1.0, model.logger)
-    replay.prioritize(np.arange(40), np.arange(40) + 1.0, 1.0)
+    replay.priorities.follow(np.arange(40), np.arange(40) + 1.0, 1.0)
     sample = replay.sample(16, 3, 0.9, np.random.default_rng(0))
     rows, last = th.arange(16), th.tensor(sample.last_observations)
     later = model.q_net_target(last)[rows, model.q_net(last).argmax(1)] * th.tensor(sample.last_discounts)
     targets = th.tensor(sample.returns) + later
-    errors = (model.q_net(th.tensor(sample.observations))[rows, sample.actions] - targets).detach().numpy()
+    errors = (model.q_net(th.tensor(sample.observations))[rows, sample.actions[:, 0]] - targets).detach().numpy()
     importance = ((sample.rows.min() + 1) / (sample.rows + 1)) ** 0.4
-    model.exploiter._step(sample)
+    model.exploiter._step(sample, sample.returns)
     assert model.exploiter._losses["loss"].item() == pytest.approx((importance * errors**2).mean(), rel=1e-4)
     assert replay.state()["priorities"].ravel()[sample.rows] == pytest.approx(np.abs(errors) ** 0.6, rel=1e-3)
 

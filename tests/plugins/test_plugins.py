@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 
 from sb3_derl import DeA2C, IntrinsicRewardCallback, VecIntrinsicReward
 from sb3_derl.rewards import IntrinsicReward
-from tests.helpers import ACTION_SPACES, REWARDS, Clock, NextTime, Noise, python, vec, weights
+from tests.helpers import ACTION_SPACES, REWARDS, Clock, MaskedClock, NextTime, Noise, python, vec, weights
 
 ON_POLICY = [A2C, PPO, TRPO, RecurrentPPO, MaskablePPO]
 CONTINUOUS = [SAC, TD3, DDPG, TQC, CrossQ]
@@ -38,7 +38,7 @@ def host(cls, env, n_steps=6, **kwargs):
 
 def trained(cls, plugin, env, *args, steps=12, prepare=lambda model: None, model_kwargs=None, **kwargs):
     """A model trained with a plugin, or with none, and the rewards that reached its buffer."""
-    spy = Spy()
+    spy, kwargs = Spy(), {**({} if len(args) > 2 else {"intrinsic_coef": 1}), **kwargs}
     callbacks = [spy, IntrinsicRewardCallback(*args, **kwargs)] if plugin == "callback" else [spy]
     model = host(cls, VecIntrinsicReward(env, *args, **kwargs) if plugin == "wrapper" else env, **model_kwargs or {})
     prepare(model)
@@ -58,7 +58,7 @@ def constant_value(value):
 @both_plugins
 @pytest.mark.parametrize("cls", [*ON_POLICY, DQN, QRDQN, *CONTINUOUS])
 def test_the_numbers_that_reach_every_hosts_buffer(cls, plugin):
-    env = vec(Clock, reward=2.0, action_space=ACTION_SPACES["box1" if cls in CONTINUOUS else "discrete"])
+    env = vec(MaskedClock, reward=2.0, action_space=ACTION_SPACES["box1" if cls in CONTINUOUS else "discrete"])
     _, rewards = trained(cls, plugin, env, NextTime, intrinsic_coef=10, extrinsic_coef=0.5, steps=12)
     assert rewards.T.tolist() == [[11, 21, 31] * 2] * 2  # 31: the last observation, and not the reset one
 
@@ -193,7 +193,7 @@ A2C.load(sys.argv[1]).save(sys.argv[1])
 assert "sb3_derl" not in sys.modules
 from tests.helpers import Clock, vec
 from sb3_derl import IntrinsicRewardCallback
-model = A2C.load(sys.argv[1], vec(Clock, 3)).learn(1, IntrinsicRewardCallback("count"))
+model = A2C.load(sys.argv[1], vec(Clock, 3)).learn(1, IntrinsicRewardCallback("count", None, 1))
 print(model.rollout_buffer.rewards[0, 0] ** -2)
 """
     assert float(python(code, tmp_path / "model")) == pytest.approx(5)  # four visits before, and this one
@@ -208,9 +208,11 @@ def test_episodic_memory_survives_a_pause_but_not_a_reset():
 
     model, first = host(A2C, vec(Still, 1)), []
     for reset in (True, False, True):
-        model.learn(6, IntrinsicRewardCallback("episodic_count"), reset_num_timesteps=reset)
+        model.learn(
+            6, IntrinsicRewardCallback("episodic_count", {"first_visit_only": False}, 1), reset_num_timesteps=reset
+        )
         first.append(model.rollout_buffer.rewards[0, 0])
-    assert first == [1, 0, 1]
+    assert first == pytest.approx([2**-0.5, 8**-0.5, 2**-0.5])
 
 
 def test_the_wrapper_saves_loads_and_switches_off(tmp_path):
@@ -254,4 +256,4 @@ def test_a_faulty_reward_is_named(bonus, message):
 
 def test_auto_says_what_it_chose(capsys):
     host(A2C, vec(Clock)).learn(1, IntrinsicRewardCallback(verbose=1))
-    assert "chose 'count'" in capsys.readouterr().out
+    assert "chose 'adaptive_count'" in capsys.readouterr().out

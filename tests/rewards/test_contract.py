@@ -1,5 +1,6 @@
 """What every reward promises."""
 
+import copy
 import pickle
 from dataclasses import replace
 
@@ -8,10 +9,11 @@ import pytest
 import torch as th
 from gymnasium import spaces
 
-from sb3_derl.common.arrays import take
+from sb3_derl.common.arrays import flatten, take
+from sb3_derl.common.extractors import FlatFloatsExtractor
 from sb3_derl.common.storage import with_tensors, without_tensors
 from sb3_derl.data.transitions import Transitions, take_steps
-from sb3_derl.rewards import RND, Count, IntrinsicReward, make_reward, register_reward
+from sb3_derl.rewards import RND, AdaptiveCount, Count, IntrinsicReward, make_reward, register_reward
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, REWARDS, VECTOR, NextTime, random_transitions, weights
 
 ACTIONS = ACTION_SPACES["discrete"]
@@ -39,7 +41,7 @@ def test_trains_on_every_kind_of_space(name, device):
     pairs = [(space, ACTIONS) for space in OBSERVATION_SPACES.values()] + [(VECTOR, a) for a in ACTION_SPACES.values()]
     for pair in pairs:
         reward = build(name, *pair, device=device)
-        before = weights(reward.networks) if hasattr(reward, "networks") else None
+        before = weights(reward.networks) if hasattr(reward, "optimizer") else None
         for seed in range(2):
             bonus, losses = train(reward, random_transitions(*pair, seed=seed))
             assert bonus.shape == (6, 2) and np.isfinite([*bonus.flat, *losses.values()]).all(), pair
@@ -65,7 +67,7 @@ def test_the_order_of_environments_does_not_matter(name):
     np.testing.assert_allclose(first[:, order], second, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["count", "hash_count", "icm", "rnd"])
+@pytest.mark.parametrize("name", ["count", "hash_count", "icm", "rnd", "re3", "disagreement", "adaptive_count"])
 def test_unseen_states_score_higher(name):
     space = spaces.Box(-1, 1, (8,), np.float32)
     seen, unseen = (random_transitions(space, shape=(8, 2), seed=seed) for seed in (0, 1))
@@ -116,7 +118,7 @@ def test_leaves_the_global_generators_alone(name):
     assert (np.random.get_state()[1] == before[1]).all() and np.random.get_state()[2] == before[2]
 
 
-@pytest.mark.parametrize("name", ["icm", "ride", "rnd", "e3b"])
+@pytest.mark.parametrize("name", ["icm", "ride", "rnd", "e3b", "disagreement", "pseudo_counts", "ngu"])
 def test_the_embedding_moves_and_the_target_never_does(name):
     reward = build(name)
     before = {key: weights(network) for key, network in reward.networks.items()}
@@ -144,10 +146,58 @@ def test_a_features_extractor_of_the_users_own():
 
 @pytest.mark.parametrize(
     ("space", "chosen"),
-    [("discrete", Count), ("int32", Count), ("float32", Count), ("float64", RND), ("view", RND), ("dict", RND)],
+    [*((name, AdaptiveCount) for name in ("discrete", "int32", "float32", "float64")), ("view", RND), ("dict", RND)],
 )
 def test_auto_follows_the_space(space, chosen):
     assert type(make_reward("auto", OBSERVATION_SPACES[space], ACTIONS, 1)) is chosen
+
+
+def test_auto_with_the_settings_of_count_or_rnd_is_that_reward():
+    assert type(make_reward("auto", VECTOR, ACTIONS, 1, increment=2)) is Count
+    assert type(make_reward("auto", OBSERVATION_SPACES["float64"], ACTIONS, 1, learning_rate=0.1)) is RND
+    assert type(make_reward("auto", OBSERVATION_SPACES["dict"], ACTIONS, 1, inputs=["vector"])) is AdaptiveCount
+
+
+@every_reward
+@pytest.mark.parametrize("inputs", [[0, -1], ["vector", "index"]])
+def test_inputs_hide_the_rest_of_the_observation(name, inputs):
+    space = VECTOR if inputs[0] == 0 else OBSERVATION_SPACES["dict"]
+    plain, shaken = build(name, space, inputs=inputs), build(name, space, inputs=inputs)
+    for seed in range(3):
+        steps, noise = random_transitions(space, seed=seed), random_transitions(space, seed=seed + 10)
+        hidden = (..., 1) if inputs[0] == 0 else "image"
+        other = copy.deepcopy(steps)
+        other.observations[hidden] = noise.observations[hidden]
+        other.next_observations[hidden] = noise.next_observations[hidden]
+        np.testing.assert_array_equal(train(plain, steps)[0], train(shaken, other)[0])
+    assert spaces.flatdim(plain.observation_space) == (2 if inputs[0] == 0 else 6)
+
+
+@every_reward
+def test_a_replayed_step_gets_its_bonus_again_and_changes_nothing(name):
+    kwargs = {"n_bits": 256} if name == "hash_count" else {}
+    if name in ("sum", "product"):
+        kwargs = {"rewards": [{"name": "ride", "normalize_bonus": False, "weight": 2}, "episodic_count", "count"]}
+    reward, steps = build(name, normalize_bonus=False, **kwargs), random_transitions(shape=(5, 2))
+    train(reward, random_transitions(seed=7))
+    bonus = reward.compute(steps)
+    kept, before = reward.keep(bonus), without_tensors(reward.state_dict())
+    replayed = Transitions(*(flatten(field)[::-1, None].copy() for field in vars(steps).values()))
+    np.testing.assert_allclose(
+        reward.recompute(replayed, flatten(kept)[::-1, None]).ravel(), bonus.ravel()[::-1], 1e-3, 1e-5
+    )
+    np.testing.assert_equal(without_tensors(reward.state_dict()), before)
+
+
+@pytest.mark.parametrize("shape", [(3, 20, 24), (20, 24, 3)])
+def test_a_float_image_is_an_image_except_to_a_reward_that_was_saved_flat(shape):
+    space = spaces.Box(0, 1, shape, np.float32)
+    reward, steps = make_reward("auto", space, ACTIONS, 2), random_transitions(space)
+    assert reward.networks["target"][0].features_dim == 32 * 5 * 6 and train(reward, steps)[0].all()
+    flat = make_reward("rnd", space, ACTIONS, 2, features_extractor_class=FlatFloatsExtractor)
+    reward.load_state_dict(flat.state_dict())
+    for _ in range(2):
+        np.testing.assert_allclose(train(reward, steps)[0], train(flat, steps)[0], rtol=1e-5)
 
 
 def test_names_and_registration():
@@ -166,6 +216,8 @@ def test_names_and_registration():
         ("rnd", {"features_extractor_kwargs": {"chanels": [4]}}, "Did you mean 'channels'"),
         ("sum", {"rewards": [{"name": "count", "incremnt": 1}]}, "Did you mean 'increment'"),
         ("count", {"increment": 0}, "increment must be greater than 0"),
+        ("count", {"inputs": [3]}, "inputs must be from -3 to 2"),
+        ("count", {"inputs": 0}, "inputs must list"),
         ("product", {}, "must list the rewards"),
         ("sum", {"rewards": ["count", "Auto"]}, "'auto' cannot be one"),
         ("sum", {"rewards": [{"weight": 2}]}, "needs a name"),

@@ -11,13 +11,13 @@ from gymnasium import spaces
 from torch.nn import functional as F
 
 from sb3_derl.common.encoding import ActionEncoder
-from sb3_derl.rewards import make_reward
+from sb3_derl.rewards import make_reward, tables
 from sb3_derl.rewards.curiosity_bottleneck import kl_from_prior
-from tests.helpers import ACTION_SPACES, random_transitions, samples, walk, weights
+from tests.helpers import ACTION_SPACES, VECTOR, random_transitions, samples, walk, weights
 
 STATES, ACTIONS = spaces.Discrete(4), spaces.Discrete(2)
 WALK = walk([0, 1, 2, 1, 1, 2], dones=[2], actions=[0, 1, 0, 0, 1])
-ARRIVALS = np.array([1, 1, 2, 1, 1])
+ARRIVALS = np.array([1, 1, 2, 2, 1])  # the second episode starts at 1, and stays there for a step
 BEFORE, AFTER = th.eye(4)[[0, 1, 2, 1, 1]], th.eye(4)[[1, 2, 1, 1, 2]]
 TAKEN = th.eye(2)[[0, 1, 0, 0, 1]]
 
@@ -68,11 +68,11 @@ def test_hash_count_keeps_its_visits_when_the_statistics_settle():
 
 
 def test_episodic_count():
-    check(build("episodic_count"), [1, 1, 0, 1, 1])
+    check(build("episodic_count"), [1, 1, 0, 0, 1])
     check(build("episodic_count", first_visit_only=False), ARRIVALS**-0.5)
 
 
-@pytest.mark.parametrize("name", ["episodic_count", "ride", "noveld", "e3b"])
+@pytest.mark.parametrize("name", ["episodic_count", "ride", "noveld", "e3b", "adaptive_count"])
 def test_an_episodes_end_clears_only_that_environments_memory(name):
     steps = random_transitions(STATES, ACTIONS, (3, 2))
     ended = np.array([[False, False], [True, False], [False, False]])
@@ -140,12 +140,85 @@ def test_e3b():
     check(reward, [x @ np.linalg.inv(0.1 * np.eye(16) + past.T @ past) @ x for x, past in zip(f, earlier, strict=True)])
 
 
+def test_re3_and_its_cap():
+    space = spaces.Box(-1, 1, (4,))
+    reward, seen, new = build("re3", space, k=2, max_states=30), samples(space, (21,), 0), samples(space, (6,), 1)
+    check(reward, [1] * 5, walk(new))
+    reward.update(walk(seen))
+    memory, queries = (
+        reward.networks["encoder"](th.tensor((x - seen[1:].mean(0)) / seen[1:].std(0))) for x in (seen[1:], new[1:])
+    )
+    check(reward, [np.log(1 + sorted(float((y - m).norm()) for m in memory)[1]) for y in queries], walk(new))
+    first = reward.state_dict()["memory"]["rows"]
+    reward.update(walk(samples(space, (281,), 2)))
+    rows = reward.state_dict()["memory"]["rows"]
+    assert len(rows) == 30 and (rows[:20] == first).all(axis=1).sum() <= 6  # a tenth of all steps is kept
+
+
+def test_disagreement_is_the_ensembles_variance_and_fades_on_noise():
+    reward = build("disagreement", n_models=3)
+    inputs = th.cat([reward.networks["target"](BEFORE), TAKEN], 1)
+    guesses = [model(inputs) for model in reward.networks["models"]]
+    check(reward, (sum((guess - sum(guesses) / 3) ** 2 for guess in guesses) / 3).mean(1))
+    first = reward.compute(WALK).mean()
+    for seed in range(150):
+        loss = reward.update(random_transitions(STATES, ACTIONS, (64, 1), seed))["forward_loss"]
+    assert reward.compute(WALK).mean() < 0.05 * first and 16 * reward.compute(WALK).mean() < 0.1 * loss
+
+
+def naive_pseudo_counts(reward, k, capacity):
+    before, after = (reward.networks["embedding"](x).detach().double().numpy() for x in (BEFORE, AFTER))
+    memory, distances, bonuses = [], [], []
+    for step in range(5):
+        memory = memory or [before[step]]
+        nearest = sorted(((after[step] - old) ** 2).sum() for old in memory[-capacity:])[:k]
+        distances += nearest
+        kernels = [1e-4 / (max(d / np.mean(distances) - 0.008, 0) + 1e-4) for d in nearest]
+        bonuses.append(1 / (np.sqrt(sum(kernels)) + 1e-3))
+        memory = [] if step == 2 else [*memory, after[step]]
+    return np.array(bonuses)
+
+
+@pytest.mark.parametrize(("k", "capacity"), [(10, 100), (1, 100), (10, 1)])
+def test_pseudo_counts(k, capacity):
+    reward = build("pseudo_counts", k=k, max_states=capacity)
+    check(reward, naive_pseudo_counts(reward, k, capacity))
+
+
+def test_pseudo_counts_are_0_past_the_most_similarity():
+    assert (build("pseudo_counts", max_similarity=0.5).compute(WALK)[:, 0] > 0).tolist() == (ARRIVALS == 1).tolist()
+
+
+def test_ngu():
+    reward = build("ngu", learning_rate=0, max_scale=1.5)
+    errors = ((reward.networks["predictor"](AFTER) - reward.networks["target"](AFTER)) ** 2).sum(1).detach().numpy()
+    reward.update(WALK)
+    scales = np.clip(1 + (errors - errors.mean()) / errors.std(), 1, 1.5)
+    assert set(scales) == {1, 1.5}
+    check(reward, naive_pseudo_counts(reward, 10, 100) * scales)
+
+
+def test_adaptive_count_on_exact_states():
+    reward = build("adaptive_count")
+    check(reward, ARRIVALS == 1)
+    reward.reset()
+    reward.update(WALK)
+    check(reward, np.array([2, 3, 2, 2, 3]) ** -0.5 * (ARRIVALS == 1))
+
+
+def test_episodic_memory_has_one_cap_for_all_environments(monkeypatch):
+    monkeypatch.setattr(tables, "MAX_EPISODIC_STATES", 200)
+    reward, steps = make_reward("episodic_count", VECTOR, ACTIONS, 10), random_transitions(shape=(300, 10))
+    assert reward.compute(replace(steps, terminated=steps.dones & False, truncated=steps.dones & False)).all()
+    assert 100 <= sum(len(table["keys"]) for table in reward.state_dict()["episodes"]["tables"]) <= 200
+
+
 def test_sums_products_and_scaling():
     parts = [{"name": "count", "weight": 2}, "episodic_count"]
-    check(build("sum", rewards=parts), [3, 3, 2, 2 * 2**-0.5 + 1, 2 * 3**-0.5 + 1])
-    check(build("product", rewards=parts), [2, 2, 0, 2 * 2**-0.5, 2 * 3**-0.5])
-    check(build("episodic_count", center_bonus=True), [0, 0, -2 / 3, 1 / 4, 1 / 5])
-    check(build("episodic_count", normalize_bonus=True), [1, 1, 0, (4 / 3) ** 0.5, (5 / 4) ** 0.5])
+    check(build("sum", rewards=parts), [3, 3, 2, 2 * 2**-0.5, 2 * 3**-0.5 + 1])
+    check(build("product", rewards=parts), [2, 2, 0, 0, 2 * 3**-0.5])
+    check(build("episodic_count", center_bonus=True), [0, 0, -2 / 3, -2 / 4, 2 / 5])
+    check(build("episodic_count", normalize_bonus=True), [1, 1, 0, 0, (5 / 3) ** 0.5])
 
 
 def test_the_bottlenecks_kl_is_summed_over_the_code():

@@ -32,7 +32,7 @@ from tests.helpers import REWARDS
 STEPS = 240
 MODELS = {"dea2c": DeA2C, "deppo": DePPO, "dedqn": DeDQN, "dual_value_ppo": DualValuePPO, "ppo": PPO}
 SMALL = {"net_arch": [4], "embedding_dim": 2}
-COUNTS = ("count", "hash_count", "episodic_count")
+COUNTS = ("count", "hash_count", "episodic_count", "adaptive_count")
 EVERY_REWARD = {"rewards": [name if name in COUNTS else {"name": name, **SMALL} for name in REWARDS], "update_every": 8}
 SWEEP = """\
 envs: [DeepSea-10-v0]

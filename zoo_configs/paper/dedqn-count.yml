@@ -38,6 +38,7 @@ DeepSea-10-v0: &deep_sea
   repeat_prob: 0
   imitation_coef: 0
   scale_inputs: false
+  normalize_values: false
 
 DeepSea-14-v0: {<<: *deep_sea, n_timesteps: 1400000}
 DeepSea-20-v0: {<<: *deep_sea, n_timesteps: 2000000}
@@ -82,6 +83,7 @@ Hallway-10-0-v0: &hallway
   repeat_prob: 0
   imitation_coef: 0
   scale_inputs: false
+  normalize_values: false
 
 Hallway-10-10-v0: {<<: *hallway, n_timesteps: 2000000}
 Hallway-20-0-v0: {<<: *hallway, n_timesteps: 4000000}

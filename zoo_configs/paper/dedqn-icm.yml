@@ -38,11 +38,15 @@ DeepSea-10-v0: &deep_sea
     update_every: 1
     normalize_observations: false
     normalize_bonus: false
+    ortho_init: true
+    final_relu: true
+    detach_target: false
   exploiter_share: 0
   frontier_share: 0
   repeat_prob: 0
   imitation_coef: 0
   scale_inputs: false
+  normalize_values: false
 
 DeepSea-14-v0: {<<: *deep_sea, n_timesteps: 1400000}
 DeepSea-20-v0: {<<: *deep_sea, n_timesteps: 2000000}
@@ -87,11 +91,15 @@ Hallway-10-0-v0: &hallway
     update_every: 1
     normalize_observations: false
     normalize_bonus: false
+    ortho_init: true
+    final_relu: true
+    detach_target: false
   exploiter_share: 0
   frontier_share: 0
   repeat_prob: 0
   imitation_coef: 0
   scale_inputs: false
+  normalize_values: false
 
 Hallway-10-10-v0: {<<: *hallway, n_timesteps: 2000000}
 Hallway-20-0-v0: {<<: *hallway, n_timesteps: 4000000}

@@ -28,6 +28,9 @@ DeepSea-10-v0: &deep_sea
           update_every: 1
           normalize_observations: false
           normalize_bonus: false
+          ortho_init: true
+          final_relu: true
+          detach_target: false
 
 DeepSea-14-v0: {<<: *deep_sea, n_timesteps: 1400000}
 DeepSea-20-v0: {<<: *deep_sea, n_timesteps: 2000000}
@@ -63,6 +66,9 @@ Hallway-10-0-v0: &hallway
           update_every: 1
           normalize_observations: false
           normalize_bonus: false
+          ortho_init: true
+          final_relu: true
+          detach_target: false
 
 Hallway-10-10-v0: {<<: *hallway, n_timesteps: 2000000}
 Hallway-20-0-v0: {<<: *hallway, n_timesteps: 4000000}

@@ -27,6 +27,8 @@ DeepSea-10-v0: &deep_sea
           update_every: 1
           normalize_observations: false
           normalize_bonus: false
+          ortho_init: true
+          final_relu: true
 
 DeepSea-14-v0: {<<: *deep_sea, n_timesteps: 1400000}
 DeepSea-20-v0: {<<: *deep_sea, n_timesteps: 2000000}
@@ -61,6 +63,8 @@ Hallway-10-0-v0: &hallway
           update_every: 1
           normalize_observations: false
           normalize_bonus: false
+          ortho_init: true
+          final_relu: true
 
 Hallway-10-10-v0: {<<: *hallway, n_timesteps: 2000000}
 Hallway-20-0-v0: {<<: *hallway, n_timesteps: 4000000}

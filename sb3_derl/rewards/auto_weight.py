@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sb3_derl.data.payments import Payments
+from sb3_derl.data.payments import Outcome
 from sb3_derl.data.transitions import Transitions
 
-_SHARE_OF_THE_STAKE = 0.3
 _STEPS, _EPISODES = 10_000, 50  # the spans of the running means
 
 
@@ -25,15 +24,14 @@ class AutoWeight:
     """
 
     def __init__(self, n_envs: int) -> None:
-        self._payments, self._sums = Payments(n_envs), np.zeros(n_envs)
+        self._sums = np.zeros(n_envs)
         self._steps = self._episodes = self._rewarded_episodes = 0
         self.centre = self._spread = self._rewarded = self._usual = self._paid = self._step_size = 0.0
-        self._unit = 1.0
+        self._unit, self._costs = 1.0, 0.0
 
-    def restart(self) -> None:
-        self._payments.restart(len(self._sums))
-
-    def observe(self, raw: Transitions, learned: np.ndarray, bonus: np.ndarray, gamma: float) -> None:
+    def observe(
+        self, raw: Transitions, learned: np.ndarray, bonus: np.ndarray, gamma: float, outcomes: list[Outcome]
+    ) -> None:
         """``learned`` are the rewards as the agent learns from them, which ``VecNormalize`` may have scaled."""
         self._steps += bonus.size
         self.centre = _moved(self.centre, float(bonus.mean()), bonus.size, self._steps, _STEPS)
@@ -48,7 +46,7 @@ class AutoWeight:
             self._step_size, size / bonus.size / max(1 - gamma, 1e-3), bonus.size, self._steps, _STEPS
         )
 
-        for outcome in self._payments.add(raw):
+        for outcome in outcomes:
             self._episodes += 1
             self._rewarded += (outcome.rewarded - self._rewarded) / min(self._episodes + 4, _EPISODES)
             if outcome.rewarded:
@@ -57,20 +55,18 @@ class AutoWeight:
             else:
                 others = self._episodes - self._rewarded_episodes
                 self._usual = _moved(self._usual, outcome.task_return, 1, others, _EPISODES)
+                self._costs = max(self._costs, min(abs(self._usual), self._step_size))
 
-    @property
-    def weight(self) -> float:
-        costs = min(abs(self._usual), self._step_size) if self._episodes else self._step_size
+    def weight(self, most: float, least: float) -> float:
+        costs = self._costs if self._episodes else self._step_size
         # Until the task has paid, it is taken to pay 1.
         gain = abs(self._paid - self._usual) if self._rewarded_episodes else 1.0
         stake = self._unit * max(costs, gain)
         spread = max(math.sqrt(self._spread), abs(self.centre), 1e-8)
-        return _SHARE_OF_THE_STAKE * stake * (1 - self._rewarded) ** 2 / spread
+        return stake * max(most * (1 - self._rewarded) ** 2, least) / spread
 
     def state_dict(self) -> dict[str, Any]:
-        numbers = {name: value for name, value in vars(self).items() if isinstance(value, int | float)}
-        return {"numbers": numbers, "payments": self._payments.state_dict()}
+        return {name: value for name, value in vars(self).items() if name != "_sums"}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update(state["numbers"])
-        self._payments.load_state_dict(state["payments"])
+        vars(self).update(state)

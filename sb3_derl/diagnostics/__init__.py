@@ -1,0 +1,1 @@
+"""What exploration is doing, and what to try next."""

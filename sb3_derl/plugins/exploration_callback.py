@@ -1,0 +1,114 @@
+"""The curves and maps of exploration, for any stock algorithm."""
+
+from typing import Any
+
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.vec_env import unwrap_vec_wrapper
+
+from sb3_derl.common.settings import names_mistakes
+from sb3_derl.common.spaces import check_spaces
+from sb3_derl.data.recorder import Recorder, raw_observation_space
+from sb3_derl.diagnostics.diagnosis import STATE
+from sb3_derl.diagnostics.views import Position
+from sb3_derl.diagnostics.watch import Watch
+from sb3_derl.plugins.callback import shaper_of
+from sb3_derl.plugins.wrapper import VecIntrinsicReward
+
+_COUNTERPARTS = {"A2C": "DeA2C", "DQN": "DeDQN", "QRDQN": "DeDQN"}
+_BATCH = 256  # steps that are handed on at once
+
+
+class _LiveState:
+    """Sits on the model, and is saved as the plain data of that moment."""
+
+    __slots__ = ("state_dict", "watch")
+
+    def __init__(self, watch: Watch) -> None:
+        self.watch, self.state_dict = watch, watch.state_dict
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return dict, (self.state_dict(),)
+
+
+class ExplorationCallback(BaseCallback):
+    """Logs ``exploration/*`` and maps, and keeps on the model what :func:`diagnose` needs. It changes no weight.
+
+    Our own algorithms do this by themselves, and need the callback only to set ``position``.
+
+    :param position: what the maps show: two indices into the flattened observation, a key of a Dict observation, or a
+        function from an observation and its info to ``(x, y)``. By default it follows from the observations.
+    :param verbose: as for any callback.
+    """
+
+    @names_mistakes
+    def __init__(self, position: Position | None = None, verbose: int = 0) -> None:
+        super().__init__(verbose)
+        self._position = position
+
+    def _on_training_start(self) -> None:
+        model, env = self.model, self.training_env
+        self._recorder = self._shaper = None
+        self._watch: Any = getattr(model, STATE, None)
+        self._is_ours = isinstance(self._watch, Watch)
+        if isinstance(self._watch, Watch):
+            return self._watch.look_at(self._position)
+        if not isinstance(model, OnPolicyAlgorithm | OffPolicyAlgorithm):
+            raise ValueError(
+                f"ExplorationCallback cannot work with {type(model).__name__}, which does not show its steps"
+            )
+        check_spaces(env.observation_space, env.action_space)
+
+        wrapper: Any = unwrap_vec_wrapper(env, VecIntrinsicReward)
+        self._shaper = wrapper.shaper if wrapper is not None and wrapper.training else shaper_of(model)
+        space = self._shaper.space if self._shaper else raw_observation_space(env)
+        previous, self._watch = self._watch, Watch(space, env.num_envs, model.num_timesteps)
+        if previous is not None:
+            self._watch.load_state_dict(previous if isinstance(previous, dict) else previous.state_dict())
+        setattr(model, STATE, _LiveState(self._watch))
+        self._watch.look_at(self._position)
+        self._watch.start(env)
+        name, is_off_policy = type(model).__name__, isinstance(model, OffPolicyAlgorithm)
+        counterpart = _COUNTERPARTS.get(name, "DeSAC" if is_off_policy else "DePPO")
+        self._watch.facts = {"algorithm": name, "counterpart": counterpart, "learning_rate": model.lr_schedule(1)}
+        self._infos: list[Any] = []
+        if self._shaper:  # it has the bonus, and the rewards from before it was added
+            self._shaper.listener = self._hear
+        else:
+            self._recorder = Recorder(env, model._last_obs, model.num_timesteps)
+        self._recorded_at = -_BATCH
+
+    def _hear(self, steps: Any, infos: Any, bonus: Any) -> None:
+        assert self._shaper is not None
+        self._watch.facts |= {**self._shaper.runner.facts(), "automatic": self._shaper.is_automatic}
+        self._watch.add(steps, infos, bonus, self._shaper.intrinsic_coef)
+
+    def _on_step(self) -> bool:
+        if self._is_ours:
+            return True
+        if self._watch.peeks:
+            self._watch.peek()
+        if self._recorder is not None:
+            step = self.locals
+            actions = step.get("clipped_actions", step["actions"])
+            self._recorder.add(
+                actions, step["new_obs"], step["rewards"], step["dones"], step["infos"], self.num_timesteps
+            )
+        if self.num_timesteps - self._recorded_at >= min(_BATCH, self.num_timesteps // 4):
+            self._hand_on()
+        if "exploration/coverage" not in self.logger.name_to_value or self._recorded_at == self.num_timesteps:
+            self._watch.record(self.logger, self.model._total_timesteps)
+        return True
+
+    def _hand_on(self) -> None:
+        self._recorded_at = self.num_timesteps
+        if self._recorder is not None and len(self._recorder):
+            self._watch.add(self._recorder.take()[1], self._recorder.taken_infos)
+
+    def _on_training_end(self) -> None:
+        if not self._is_ours:
+            self._hand_on()
+            self._watch.record(self.logger, self.model._total_timesteps, is_last=True)
+            if self._shaper:
+                self._shaper.listener = None

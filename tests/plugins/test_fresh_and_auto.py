@@ -1,0 +1,143 @@
+"""`fresh_bonus=True`, and `intrinsic_coef="auto"`."""
+
+import numpy as np
+import pytest
+from stable_baselines3 import A2C, DQN, PPO, SAC, TD3, HerReplayBuffer
+from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_derl import IntrinsicRewardCallback, VecIntrinsicReward
+from sb3_derl.data.payments import Payments
+from sb3_derl.data.transitions import Transitions
+from sb3_derl.rewards.auto_weight import AutoWeight
+from tests.helpers import ACTION_SPACES, ROOT, Clock, NextTime, Noise, python, vec, weights
+from tests.plugins.test_plugins import host
+from tests.saved.samples import env_for
+
+hosts = pytest.mark.parametrize("cls", [DQN, SAC, TD3])
+
+
+def actions(cls):
+    return {"action_space": ACTION_SPACES["discrete" if cls is DQN else "box1"]}
+
+
+def drawn(model, env=None):
+    batch = model.replay_buffer.sample(200, env)
+    return dict(zip(batch.observations[:, 0].tolist(), batch.rewards[:, 0].tolist(), strict=True))
+
+
+@hosts
+def test_the_buffer_holds_task_rewards_and_a_batch_has_the_present_bonus(cls):
+    model = host(cls, vec(Clock, reward=2.0, **actions(cls)), train_freq=3)
+    for visits in (4, 8):
+        model.learn(12, IntrinsicRewardCallback("count", None, 10, 0.5, fresh_bonus=True), reset_num_timesteps=False)
+        assert set(model.replay_buffer.rewards[:6].ravel()) == {2}
+        assert drawn(model) == pytest.approx(dict.fromkeys(range(3), 1 + 10 / visits**0.5))
+    assert drawn(model.learn(6, reset_num_timesteps=False)) == dict.fromkeys(range(3), 2)
+
+
+def test_n_step_returns_and_raw_observations():
+    model = DQN("MlpPolicy", VecNormalize(vec(Clock), clip_obs=0.1), buffer_size=99, n_steps=2, gamma=0.5, train_freq=3)
+    assert drawn(model.learn(12, IntrinsicRewardCallback(NextTime, None, 1, fresh_bonus=True))) == {0: 2, 1: 3.5, 2: 3}
+
+
+def test_an_episodic_part_is_kept_also_in_a_saved_buffer_which_is_a_plain_one(tmp_path):
+    class Stuck(Clock):
+        def step(self, action):
+            observation, *rest = super().step(action)
+            return observation.clip(max=1), *rest
+
+    def callback():
+        return IntrinsicRewardCallback("episodic_count", None, 1, fresh_bonus=True)
+
+    model = host(DQN, vec(Stuck), train_freq=3).learn(12, callback())
+    model.save_replay_buffer(tmp_path / "replay.pkl")
+    code = "import pickle, sys; buffer = pickle.load(open(sys.argv[1], 'rb'))\n"
+    code += "print(buffer.sample(9).rewards.sum().item(), 'sb3_derl' in sys.modules)"
+    assert python(code, tmp_path / "replay.pkl").split() == ["0.0", "False"]
+    model.load_replay_buffer(tmp_path / "replay.pkl")
+    assert drawn(model.learn(6, callback())) == {0: 1, 1: 0}
+
+
+@hosts
+def test_a_zero_coefficient_gives_the_stock_weights(cls):
+    def run(callback):
+        return weights(host(cls, vec(Noise, **actions(cls))).learn(36, callback).policy)
+
+    assert run(IntrinsicRewardCallback("rnd", {"update_every": 2}, 0, fresh_bonus=True)).equal(run(None))
+
+
+def test_relabelled_steps_get_the_bonus_too():
+    model = DQN(
+        "MultiInputPolicy", BitFlippingEnv(3), buffer_size=99, learning_starts=9, replay_buffer_class=HerReplayBuffer
+    )
+    model.learn(40, IntrinsicRewardCallback("count", None, 1, 0, fresh_bonus=True))
+    assert model.replay_buffer.sample(50).rewards.min() > 0
+
+
+def episodes(*rewards, terminated=True, actions=None):
+    flat = np.concatenate(rewards, dtype=np.float32)[:, None]
+    ends = np.isin(np.arange(len(flat)), np.cumsum([len(own) for own in rewards]) - 1)[:, None]
+    stops = np.zeros_like(ends)
+    stops[ends] = terminated
+    return Transitions(flat, np.zeros(flat.shape) if actions is None else actions, flat, flat, stops, ends & ~stops)
+
+
+EFFORT = np.random.default_rng(0).uniform(-1, 1, (600, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("steps", "rewarded"),
+    [
+        (episodes([0] * 5, [0, 0, 1], [0, -0.01, 0], [-0.01] * 2), [False, True, False, False]),
+        (episodes([-1] * 9, [-1] * 5, [-1, -1, 0], [-1, -100], terminated=[0, 1, 1, 1]), [False, True, True, False]),
+        (episodes([1] * 9, [1] * 20, [1] * 5), [False, True, False]),
+        (episodes([0.1] * 20, [0.1] * 19 + [5], terminated=False), [False, True]),
+        (episodes(*-0.1 * EFFORT.reshape(2, -1) ** 2, terminated=False, actions=EFFORT), [False, False]),
+        (episodes(*-np.abs(EFFORT[::-1].reshape(2, -1)), terminated=False, actions=EFFORT), [True, True]),
+    ],
+    ids=["sparse", "step cost", "survival", "living wage", "cost of effort", "dense cost"],
+)
+def test_which_episodes_count_as_rewarded(steps, rewarded):
+    assert [outcome.rewarded for outcome in Payments(1).add(steps)] == rewarded
+
+
+def weight_after(steps, bonus_scale=1.0):
+    auto = AutoWeight(1)
+    auto.observe(
+        steps, steps.rewards, bonus_scale * np.resize([1.0, -1.0], steps.rewards.shape), 0.0, Payments(1).add(steps)
+    )
+    return auto.weight()
+
+
+def test_the_weight_follows_the_stake_and_the_bonuss_size_and_fades_once_the_task_pays():
+    barren, paying = [[0] * 4] * 200, [[0, 0, 0, 50]]
+    first = weight_after(episodes(*barren))
+    assert weight_after(episodes(*barren), 10) == pytest.approx(first / 10)
+    assert weight_after(episodes(*barren, *paying)) == pytest.approx(50 * first * 0.98**2)
+    assert weight_after(episodes(*barren, *paying * 200)) < 0.02 * first
+
+
+@pytest.mark.parametrize("plugin", ["callback", "wrapper"])
+def test_auto_is_the_default_centres_the_bonus_and_is_saved(plugin, tmp_path):
+    env = VecIntrinsicReward(vec(Clock), NextTime) if plugin == "wrapper" else vec(Clock)
+    model = host(A2C, env).learn(
+        600, env.logging_callback() if plugin == "wrapper" else IntrinsicRewardCallback(NextTime)
+    )
+    coef, rewards = model.logger.name_to_value["intrinsic/coef"], model.rollout_buffer.rewards[:3, 0]
+    assert rewards == pytest.approx([-coef, 0, coef], abs=0.02 * coef) and coef > 0
+    if plugin == "wrapper":
+        env.save(tmp_path / "saved")
+        model = host(A2C, VecIntrinsicReward.load(tmp_path / "saved", vec(Clock))).learn(1)
+    else:
+        model.save(tmp_path / "saved")
+        model = A2C.load(tmp_path / "saved", vec(Clock)).learn(1, IntrinsicRewardCallback(NextTime))
+    assert model.rollout_buffer.rewards[:3, 0] == pytest.approx(rewards, abs=0.02 * coef)
+
+
+def test_a_model_saved_by_version_1_0_keeps_that_releases_default_weight():
+    def coef(**kwargs):
+        model = PPO.load(ROOT / "tests/saved/1/ppo", env_for("ppo"))
+        return model.learn(16, IntrinsicRewardCallback(**kwargs), None).logger.name_to_value["intrinsic/coef"]
+
+    assert coef() == 1 != coef(intrinsic_coef="auto")
