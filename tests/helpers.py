@@ -19,7 +19,7 @@ REWARDS = ["count", "hash_count", "icm", "rnd", "ride", "curiosity_bottleneck", 
 REWARDS += ["re3", "disagreement", "pseudo_counts", "ngu", "adaptive_count"]
 #: The explorer alone acts, and nothing is imitated.
 PLAIN = {"exploiter_share": 0, "frontier_share": 0, "repeat_prob": 0, "imitation_coef": 0}
-PLAIN |= {"scale_inputs": False, "normalize_values": False, "noise_correlation": 0}
+PLAIN |= {"scale_inputs": False, "normalize_values": False, "noise_correlation": 0, "exploiter_divergence_coef": 0}
 
 VECTOR = spaces.Box(-1, 1, (3,), np.float32)
 OBSERVATION_SPACES = {

@@ -37,6 +37,8 @@ def _register() -> None:
     for left in (10, 20, 30):
         for right in (0, left):
             register(f"Hallway-{left}-{right}-v0", "sb3_derl_envs:Hallway", kwargs={"left": left, "right": right})
+    bits = {"n_bits": 12, "continuous": True}
+    register("BitFlipping-v0", "stable_baselines3.common.envs:BitFlippingEnv", kwargs=bits)
     register("NoisyTelevision-v0", "sb3_derl_envs:NoisyTelevision")
     register("TreasureHunt-v0", "sb3_derl_envs:TreasureHunt", max_episode_steps=500)
     for name, (builder, kwargs) in TASKS.items():

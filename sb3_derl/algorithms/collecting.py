@@ -25,6 +25,7 @@ from sb3_derl.data.transitions import Transitions
 from sb3_derl.diagnostics.diagnosis import STATE
 from sb3_derl.diagnostics.watch import Watch
 from sb3_derl.learning.actor_critic import ActorCritic
+from sb3_derl.learning.learner import Learner
 from sb3_derl.learning.off_policy import OffPolicy
 from sb3_derl.rewards.runner import coefs
 
@@ -84,6 +85,10 @@ class CollectingAlgorithm(Algorithm):
     def _coefs(self) -> tuple[float, float]:
         """The present weights of the bonus and of the task reward."""
         return coefs(self, self._current_progress_remaining)
+
+    def _update_beside(self, learner: Learner) -> None:
+        """A learner other than the main one is due."""
+        learner.update()
 
     def _exploiting(self) -> np.ndarray | None:
         """The environments in which the exploiter is acting, if there is one."""
@@ -211,7 +216,7 @@ class CollectingAlgorithm(Algorithm):
             go_on = self._collect(callback, shown, max(min(learner.steps_wanted() for learner in learners), 1))
             for learner in learners:
                 if learner is not main and not learner.steps_wanted():
-                    learner.update()
+                    self._update_beside(learner)
             if not go_on:
                 return False
         main.end_rollout()

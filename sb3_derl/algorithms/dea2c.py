@@ -14,7 +14,7 @@ from sb3_derl.common.checks import choice, switch
 from sb3_derl.common.returns import CORRECTIONS
 from sb3_derl.common.settings import Setting, names_mistakes
 from sb3_derl.learning.actor_critic import A2CLearner
-from sb3_derl.learning.settings import SOFT, A2CSettings
+from sb3_derl.learning.settings import A2CSettings
 from sb3_derl.rewards.registry import RewardChoice
 
 
@@ -22,7 +22,8 @@ class DeA2C(A2CSettings, DecoupledAlgorithm):
     """An A2C exploiter learns from the explorer's steps, corrected for being off-policy.
 
     :param correction: with rho the exploiter's probability of an action over the behaviour's: ``"importance"`` weights
-        both losses by rho, ``"truncated"`` by min(1, rho), and ``"vtrace"`` is Espeholt et al. (2018).
+        both losses by rho, ``"truncated"`` by min(1, rho), and ``"vtrace"`` is Espeholt et al. (2018). ``"optimistic"``
+        is V-trace, except that an action which did better than expected has weight 1 in the policy loss.
     """
 
     policy_aliases = A2C.policy_aliases
@@ -36,8 +37,8 @@ class DeA2C(A2CSettings, DecoupledAlgorithm):
         self,
         policy: str | type[BasePolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 1e-3,
-        n_steps: int = 40,
+        learning_rate: float | Schedule = 7e-4,
+        n_steps: int = 32,
         gamma: float = 0.99,
         gae_lambda: float = 0.95,
         ent_coef: float = 0.01,
@@ -49,7 +50,7 @@ class DeA2C(A2CSettings, DecoupledAlgorithm):
         sde_sample_freq: int = -1,
         rollout_buffer_class: type[RolloutBuffer] | None = None,
         rollout_buffer_kwargs: dict[str, Any] | None = None,
-        normalize_advantage: bool | str = SOFT,
+        normalize_advantage: bool | str = True,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -58,24 +59,24 @@ class DeA2C(A2CSettings, DecoupledAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
-        correction: str = "vtrace",
+        correction: str = "optimistic",
         intrinsic_reward: RewardChoice | None = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
-        intrinsic_coef: float | Schedule = 1.0,
+        intrinsic_coef: float | Schedule | str = "auto",
         extrinsic_coef: float | Schedule = 1.0,
         explorer_class: str | type = "a2c",
         explorer_kwargs: dict[str, Any] | None = None,
         divergence: str = "kl",
         explorer_divergence_coef: float = 0.0,
-        exploiter_divergence_coef: float = 0.0,
-        exploiter_share: float = 0.25,
+        exploiter_divergence_coef: float | str = "auto",
+        exploiter_share: float | str = "auto",
         frontier_share: float = 0.5,
         repeat_prob: float = 0.05,
         imitation_coef: float = 1.0,
         imitation_steps: int = 500,
         use_masking: bool = False,
         noise_correlation: float = 0.0,
-        normalize_values: bool = False,
-        scale_inputs: bool | str = True,
+        normalize_values: bool = True,
+        scale_inputs: bool | str = "auto",
     ) -> None:
         super().__init__(locals())

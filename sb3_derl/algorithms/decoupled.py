@@ -10,7 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.noise import VectorizedActionNoise
 
 from sb3_derl.algorithms.collecting import Collected, CollectingAlgorithm
-from sb3_derl.algorithms.explorers import EXPLORERS, explorer_name, explorer_settings
+from sb3_derl.algorithms.explorers import EXPLORERS, automatic_explorer, explorer_name, explorer_settings
 from sb3_derl.common.arrays import Observations, as_array, flatten
 from sb3_derl.common.checks import choice, integer, mapping, number, or_auto, scheduled, switch
 from sb3_derl.common.returns import ratios
@@ -35,20 +35,24 @@ from sb3_derl.learning.terms import Divergence, Imitation
 from sb3_derl.rewards.auto_weight import AutoWeight
 from sb3_derl.rewards.runner import weight
 
-_MOST_CURIOSITY, _LEAST_CURIOSITY = 1.0, 0.1
+_MOST_CURIOSITY, _LEAST_CURIOSITY = 0.3, 0.03
 
 
 class DecoupledAlgorithm(CollectingAlgorithm):
     """The stock algorithm's arguments configure the exploiter, which never sees the bonus.
 
-    :param intrinsic_coef: the explorer's weight for the bonus: a number or a schedule.
+    :param intrinsic_coef: the explorer's weight for the bonus: a number or a schedule. ``"auto"`` sizes it to what is
+        at stake in the task, and lets it fade as episodes are rewarded.
     :param extrinsic_coef: the explorer's weight for the task reward. 0 gives pure curiosity.
-    :param explorer_class: ``A2C``, ``PPO``, ``DQN`` or ``SAC``, or that name.
+    :param explorer_class: ``A2C``, ``PPO``, ``DQN`` or ``SAC``, or that name. ``"auto"`` is the exploiter's own kind,
+        or A2C if ``explorer_kwargs`` has a key that only A2C takes.
     :param explorer_kwargs: the explorer's SB3 arguments and ``policy``, merged key by key over its defaults.
     :param divergence: ``"kl"`` or ``"mmd"``, for the next two.
     :param explorer_divergence_coef: the pull of the explorer's policy toward the exploiter's.
-    :param exploiter_divergence_coef: the pull of the exploiter's policy toward the explorer's.
-    :param exploiter_share: the share of episodes in which the exploiter acts.
+    :param exploiter_divergence_coef: the pull of the exploiter's policy toward the explorer's. ``"auto"`` pulls
+        only while the explorer's episodes earn more of the task's reward.
+    :param exploiter_share: the share of episodes in which the exploiter acts. ``"auto"`` starts at a quarter.
+        As its episodes are rewarded it gets up to nine in ten to itself, and the explorer trains that much less.
     :param frontier_share: the share of the explorer's episodes that begin by going back to an untried action.
     :param repeat_prob: in half of the episodes, the chance at each step of holding a random action for a while.
     :param imitation_coef: the weight of the exploiter's imitation of the best episodes.
@@ -73,6 +77,7 @@ class DecoupledAlgorithm(CollectingAlgorithm):
     noise_correlation = Setting(number, 0, 1)
     scale_inputs = Setting(or_auto(switch), fixed=True)
     _is_new = False
+    _explorers_credit = 0.0
 
     @property
     def exploiter(self) -> Any:
@@ -87,6 +92,8 @@ class DecoupledAlgorithm(CollectingAlgorithm):
     def _add_defaults(self) -> None:
         super()._add_defaults()
         self._is_new = True
+        if self.explorer_class == "auto":
+            vars(self)["explorer_class"] = automatic_explorer(self)
 
     def _build_learners(self) -> dict[str, Learner]:
         vars(self)["explorer_kwargs"] = explorer_settings(self, self._policy_choice, self._is_new)
@@ -208,7 +215,6 @@ class DecoupledAlgorithm(CollectingAlgorithm):
     def _distribute(self, steps: Collected) -> None:
         seen, raw, log_probs, bonus, infos = steps
         outcomes = self._payments.add(raw)
-        self._behaviour.judge(outcomes)
         if self._state_keys.observe(raw):
             self._frontier.forget()
         if self.intrinsic_coef == "auto":
@@ -225,12 +231,19 @@ class DecoupledAlgorithm(CollectingAlgorithm):
             if self._runner and self._runner.keeps:
                 extras = {"kept": self._runner.kept} if self._storage.space == self._reward_space else {"bonus": bonus}
             self._replay.add(replace(stored, actions=raw.actions), infos, **extras)
-        for episode in self._episodes.add(stored, raw):
-            if self.imitation_coef:
-                self._best.add(episode, self.imitation_steps)
-            for strategy in self._behaviour.strategies:
-                if strategy.is_on:
-                    strategy.see(episode)
+        episodes = list(self._episodes.add(stored, raw))
+        for episode in episodes if self.imitation_coef else ():
+            self._best.add(episode, self.imitation_steps)
+        self._behaviour.see(outcomes, episodes)
+
+    def _update_beside(self, learner: Learner) -> None:
+        """The explorer trains only as often as it is likely to act."""
+        self._explorers_credit += 1 - self._standings.share_alone * (self.exploiter_share == "auto")
+        if self._explorers_credit > 0:
+            self._explorers_credit -= 1
+            learner.update()
+        else:
+            learner.skip()
 
     @th.no_grad()
     def _record_details(self, is_last: bool = False) -> None:

@@ -9,6 +9,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
+from sb3_derl.algorithms.explorers import Q_POLICY_DEFAULTS
 from sb3_derl.algorithms.replaying import ReplayingAlgorithm
 from sb3_derl.common.checks import switch
 from sb3_derl.common.settings import Setting, names_mistakes
@@ -22,6 +23,7 @@ class DeDQN(DQNSettings, ReplayingAlgorithm):
 
     policy_aliases = DQN.policy_aliases
     main_class = QLearner
+    _policy_defaults = Q_POLICY_DEFAULTS
     use_masking = Setting(switch, fixed=True)
 
     @names_mistakes
@@ -40,7 +42,7 @@ class DeDQN(DQNSettings, ReplayingAlgorithm):
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
-        n_steps: int = 3,
+        n_steps: int = 5,
         target_update_interval: int = 200,
         exploration_fraction: float = 0.1,
         exploration_initial_eps: float = 1.0,
@@ -56,25 +58,25 @@ class DeDQN(DQNSettings, ReplayingAlgorithm):
         *,
         double_q: bool = True,
         prioritized_replay: bool = False,
-        huber_loss: bool = True,
+        huber_loss: bool = False,
         intrinsic_reward: RewardChoice | None = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
-        intrinsic_coef: float | Schedule = 1.0,
+        intrinsic_coef: float | Schedule | str = "auto",
         extrinsic_coef: float | Schedule = 1.0,
         explorer_class: str | type = "a2c",
         explorer_kwargs: dict[str, Any] | None = None,
         divergence: str = "kl",
         explorer_divergence_coef: float = 0.0,
-        exploiter_divergence_coef: float = 0.0,
-        exploiter_share: float = 0.25,
+        exploiter_divergence_coef: float | str = 0.0,
+        exploiter_share: float | str = "auto",
         frontier_share: float = 0.5,
         repeat_prob: float = 0.05,
         imitation_coef: float = 1.0,
         imitation_steps: int = 500,
         use_masking: bool = False,
         noise_correlation: float = 0.0,
-        normalize_values: bool = False,
-        scale_inputs: bool | str = True,
+        normalize_values: bool = True,
+        scale_inputs: bool | str = "auto",
     ) -> None:
         super().__init__(locals())
 

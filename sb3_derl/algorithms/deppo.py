@@ -14,7 +14,7 @@ from sb3_derl.common.checks import choice, optional, switch
 from sb3_derl.common.returns import CORRECTIONS
 from sb3_derl.common.settings import Setting, names_mistakes
 from sb3_derl.learning.actor_critic import PPOLearner
-from sb3_derl.learning.settings import SOFT, PPOSettings
+from sb3_derl.learning.settings import PPOSettings
 from sb3_derl.rewards.registry import RewardChoice
 
 
@@ -37,14 +37,14 @@ class DePPO(PPOSettings, DecoupledAlgorithm):
         policy: str | type[BasePolicy],
         env: GymEnv | str | None,
         learning_rate: float | Schedule = 1e-3,
-        n_steps: int = 80,
-        batch_size: int = 160,
-        n_epochs: int = 3,
+        n_steps: int = 128,
+        batch_size: int = 256,
+        n_epochs: int = 4,
         gamma: float = 0.99,
         gae_lambda: float = 0.95,
         clip_range: float | Schedule = 0.2,
         clip_range_vf: float | Schedule | None = None,
-        normalize_advantage: bool | str = SOFT,
+        normalize_advantage: bool | str = True,
         ent_coef: float = 0.01,
         vf_coef: float = 0.5,
         max_grad_norm: float = 0.5,
@@ -61,24 +61,24 @@ class DePPO(PPOSettings, DecoupledAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
-        correction: str | None = "vtrace",
+        correction: str | None = "optimistic",
         intrinsic_reward: RewardChoice | None = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
-        intrinsic_coef: float | Schedule = 1.0,
+        intrinsic_coef: float | Schedule | str = "auto",
         extrinsic_coef: float | Schedule = 1.0,
-        explorer_class: str | type = "a2c",
+        explorer_class: str | type = "auto",
         explorer_kwargs: dict[str, Any] | None = None,
         divergence: str = "kl",
         explorer_divergence_coef: float = 0.0,
-        exploiter_divergence_coef: float = 0.0,
-        exploiter_share: float = 0.25,
+        exploiter_divergence_coef: float | str = "auto",
+        exploiter_share: float | str = "auto",
         frontier_share: float = 0.5,
         repeat_prob: float = 0.05,
         imitation_coef: float = 1.0,
         imitation_steps: int = 500,
         use_masking: bool = False,
         noise_correlation: float = 0.0,
-        normalize_values: bool = False,
-        scale_inputs: bool | str = True,
+        normalize_values: bool = True,
+        scale_inputs: bool | str = "auto",
     ) -> None:
         super().__init__(locals())

@@ -23,7 +23,7 @@ class DeSAC(SACSettings, ReplayingAlgorithm):
 
     policy_aliases = SAC.policy_aliases
     main_class = SACLearner
-    _policy_defaults = SAC_POLICY_DEFAULTS
+    _policy_defaults = SAC_POLICY_DEFAULTS | {"net_arch": [128, 128]}
 
     @names_mistakes
     def __init__(
@@ -37,7 +37,7 @@ class DeSAC(SACSettings, ReplayingAlgorithm):
         tau: float = 0.02,
         gamma: float = 0.99,
         train_freq: int | tuple[int, str] = 8,
-        gradient_steps: int = 2,
+        gradient_steps: int = 4,
         action_noise: ActionNoise | None = None,
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
@@ -59,14 +59,14 @@ class DeSAC(SACSettings, ReplayingAlgorithm):
         *,
         intrinsic_reward: RewardChoice | None = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
-        intrinsic_coef: float | Schedule = 1.0,
+        intrinsic_coef: float | Schedule | str = 1.0,
         extrinsic_coef: float | Schedule = 1.0,
         explorer_class: str | type = "sac",
         explorer_kwargs: dict[str, Any] | None = None,
         divergence: str = "kl",
         explorer_divergence_coef: float = 0.0,
-        exploiter_divergence_coef: float = 0.0,
-        exploiter_share: float = 0.25,
+        exploiter_divergence_coef: float | str = 0.0,
+        exploiter_share: float | str = 0.25,
         frontier_share: float = 0.5,
         repeat_prob: float = 0.05,
         imitation_coef: float = 0.0,

@@ -19,11 +19,12 @@ from sb3_derl.learning.soft_actor_critic import SACLearner
 POLICY_DEFAULTS = {"activation_fn": nn.ReLU, "optimizer_kwargs": {}}
 #: A layer norm before each ReLU. It is made of torch's own parts, so a file that names it opens without this package.
 NORMED_RELU = partial(nn.Sequential, nn.GroupNorm(1, 1, affine=False), nn.ReLU())
+Q_POLICY_DEFAULTS = {"activation_fn": NORMED_RELU}
 SAC_POLICY_DEFAULTS = {"net_arch": [64, 64], "activation_fn": NORMED_RELU}
 
-_A2C = {"learning_rate": 1e-3, "n_steps": 40, "ent_coef": 0.2, "normalize_advantage": True}
-_PPO = {"learning_rate": 5e-4, "n_steps": 128, "batch_size": 256, "n_epochs": 4, "ent_coef": 0.01}
-_DQN = {"learning_rate": 1e-3, "buffer_size": 100_000, "batch_size": 128, "n_steps": 3, "train_freq": 10, "tau": 0.1}
+_A2C = {"learning_rate": 1e-3, "n_steps": 40, "ent_coef": 0.03, "normalize_advantage": True}
+_PPO = {"learning_rate": 1e-3, "n_steps": 128, "batch_size": 256, "n_epochs": 4, "ent_coef": 0.05}
+_DQN = {"learning_rate": 1e-3, "buffer_size": 100_000, "batch_size": 128, "n_steps": 5, "train_freq": 10, "tau": 0.1}
 _DQN |= {"target_update_interval": 200, "exploration_initial_eps": 0.05, "exploration_final_eps": 0.05}
 _SAC = {"learning_rate": 1e-3, "batch_size": 128, "n_steps": 5, "tau": 0.02, "ent_coef": "auto_0.01"}
 _SAC |= {"train_freq": 8, "gradient_steps": 1}
@@ -31,7 +32,7 @@ _SAC |= {"train_freq": 8, "gradient_steps": 1}
 EXPLORERS: dict[str, tuple[type[Learner], dict[str, Any]]] = {
     "a2c": (A2CLearner, {**_A2C, "use_rms_prop": None, "rms_prop_eps": None, "policy_kwargs": POLICY_DEFAULTS}),
     "ppo": (PPOLearner, {**_PPO, "policy_kwargs": POLICY_DEFAULTS}),
-    "dqn": (QLearner, {**_DQN, "double_q": True, "huber_loss": True, "policy_kwargs": {}}),
+    "dqn": (QLearner, {**_DQN, "double_q": True, "huber_loss": False, "policy_kwargs": Q_POLICY_DEFAULTS}),
     "sac": (SACLearner, {**_SAC, "policy_kwargs": SAC_POLICY_DEFAULTS}),
 }
 #: Two off-policy learners share the exploiter's replay.
@@ -49,7 +50,14 @@ _INHERITED_BY_THE_POLICY = (
 
 def explorer_name(name: str, kind: Any) -> str:
     names = {learner.stock: key for key, (learner, _) in EXPLORERS.items()}
-    return choice(name, names.get(kind, kind), EXPLORERS)
+    return choice(name, names.get(kind, kind), [*EXPLORERS, "auto"])
+
+
+def automatic_explorer(model: Any) -> str:
+    """The exploiter's own kind, unless ``explorer_kwargs`` has a key that only A2C takes."""
+    own = explorer_name("explorer_class", model.main_class.stock)
+    only_a2c = stock_defaults(A2CLearner.stock).keys() - stock_defaults(model.main_class.stock).keys()
+    return "a2c" if only_a2c & model.explorer_kwargs.keys() else own
 
 
 def explorer_settings(model: Any, policy: Any, is_new: bool) -> dict[str, Any]:

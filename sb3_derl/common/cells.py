@@ -14,6 +14,7 @@ _MOST_LEVELS = 128  # an input with more values than this is measured, not named
 _CELLS_ACROSS = 12
 _ENOUGH_CHANGES = 64
 _MOST_TESTED = 512
+_WIDE = 64
 _SIGNIFICANT = 5.0  # standard errors
 
 
@@ -150,12 +151,21 @@ class Cells:
         self._factors = rng.integers(2**62, size=self._axes.shape).view(np.uint64) | np.uint64(1)
         self._salts = rng.integers(2**62, size=n_grids).view(np.uint64)
 
+    def _exact(self, rows: np.ndarray) -> np.ndarray:
+        """A weighted sum of the values' bits. Most values of a wide row are 0, as in a one-hot, and add nothing."""
+        if rows.shape[1] < _WIDE:
+            return (rows.astype(np.float32) + np.float32(0)).view(np.uint32) @ self._weights  # -0.0 is 0.0
+        places = np.flatnonzero(rows != 0)
+        row, column = np.divmod(places, rows.shape[1])
+        sums = np.zeros(len(rows), np.uint64)
+        np.add.at(sums, row, rows.take(places).astype(np.float32).view(np.uint32) * self._weights[column])
+        return sums
+
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """``[rows, grids]`` keys for flat observations."""
         keys = self._salts + np.zeros((len(rows), 1), np.uint64)
         if self._is_exact:
-            bits = (rows.astype(np.float32) + np.float32(0)).view(np.uint32)  # -0.0 and 0.0 are one state
-            keys += np.einsum("ij,j->i", bits, self._weights)[:, None]
+            keys += self._exact(rows)[:, None]
         if self._axes.size:
             cells = np.floor(rows[:, self._axes] * self._scales + self._offsets).astype(np.int64).view(np.uint64)
             keys += np.einsum("ijk,jk->ij", cells, self._factors)

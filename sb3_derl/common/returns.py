@@ -73,4 +73,18 @@ def vtrace(errors: np.ndarray, values: np.ndarray, traces: np.ndarray, rho: np.n
     return Targets(advantages, values + weights * advantages, weights)
 
 
-CORRECTIONS: dict[str, Correction] = {"importance": importance, "truncated": truncated, "vtrace": vtrace}
+def optimistic(errors: np.ndarray, values: np.ndarray, traces: np.ndarray, rho: np.ndarray) -> Targets:
+    """V-trace, but an action that did better than expected has its full weight in the policy loss.
+
+    A policy then learns from a good action however unlikely it has made that action. The values stay unbiased.
+    """
+    advantages, returns, _, _ = vtrace(errors, values, traces, rho)
+    return Targets(advantages, returns, np.where(advantages > 0, np.float32(1), np.minimum(rho, 1)))
+
+
+CORRECTIONS: dict[str, Correction] = {
+    "importance": importance,
+    "truncated": truncated,
+    "vtrace": vtrace,
+    "optimistic": optimistic,
+}

@@ -64,11 +64,12 @@ class Coverage:
 
     def state_dict(self) -> dict[str, Any]:
         seen = zlib.compress(np.packbits(self._seen).tobytes(), 1)
-        return {"survey": self.survey.state_dict(), "seen": seen, "steps": self._steps, "count": self.count}
+        steps = self._steps and max(self._steps, _SETTLED)  # the survey's sample is not saved, so the cells must stay
+        return {"survey": self.survey.state_dict(), "seen": seen, "steps": steps, "count": self.count}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.survey.load_state_dict(state["survey"])
         self._cells.refit()
         self._seen = np.unpackbits(np.frombuffer(zlib.decompress(state["seen"]), np.uint8)).view(bool)
         self._set_bits, self.count = int(self._seen.sum()), state["count"]
-        self._steps = state["steps"] and max(state["steps"], _SETTLED)
+        self._steps = state["steps"]

@@ -52,7 +52,10 @@ def diagnose(model: Any) -> Diagnosis:
 
 
 def _windows(state: dict[str, Any]) -> list[_Window]:
-    """The main learner's episodes, in stretches that each have enough. Without any, the explorer's stand in."""
+    """The main learner's episodes, in stretches that each have enough. Without any, the explorer's stand in.
+
+    The first stretch is only the very start, since a quick learner may be done within a full one.
+    """
     history = state["history"]
     own = history["own"].sum() >= 2 * _FEWEST_EPISODES
     names = (
@@ -64,10 +67,18 @@ def _windows(state: dict[str, Any]) -> list[_Window]:
         sums = sums + rows[index]
         start = ends[index] - state["period"]
         if sums[0] >= _FEWEST_EPISODES and (end - start >= history["steps"].sum() / _WINDOWS or not index):
-            count, (mean, square, share) = sums[0], (sums[1:] / sums[0]).tolist()
-            windows.append(_Window(end, mean, math.sqrt(max(square - mean**2, 0) / count), share))
+            windows.append(_window(end, sums))
             sums, end = np.zeros(4), int(start)
+    if windows:
+        totals = rows.cumsum(axis=0)
+        index = int(np.argmax(totals[:, 0] >= min(2 * _FEWEST_EPISODES, totals[-1, 0])))
+        windows.append(_window(int(ends[index]), totals[index]))
     return windows[::-1]
+
+
+def _window(end: int, sums: np.ndarray) -> _Window:
+    count, (mean, square, share) = sums[0], (sums[1:] / sums[0]).tolist()
+    return _Window(end, mean, math.sqrt(max(square - mean**2, 0) / count), share)
 
 
 def _bonus_sizes(history: dict[str, np.ndarray], column: str) -> tuple[float, float, float]:

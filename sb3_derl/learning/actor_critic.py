@@ -23,8 +23,6 @@ from sb3_derl.learning.networks import ActorCriticNetwork, Evaluation, actor_cri
 from sb3_derl.learning.rollout_view import RolloutView
 from sb3_derl.learning.settings import SOFT, A2CSettings, OnPolicySettings, PPOSettings
 
-_POS = 0.0
-
 
 class Batch(NamedTuple):
     """Steps along one axis, with their targets. A weight of ``None`` is 1."""
@@ -81,6 +79,9 @@ class ActorCritic(OnPolicySettings, Learner, OnPolicyAlgorithm):
         self._parts.append(rollout)
         if self._view:
             self._view.add(rollout)
+
+    def skip(self) -> None:
+        self._steps = 0
 
     def end_rollout(self) -> None:
         if self._view:
@@ -190,14 +191,12 @@ class ActorCritic(OnPolicySettings, Learner, OnPolicyAlgorithm):
             else:
                 centred = advantages - advantages.sum() / len(advantages)
                 advantages = centred / (np.sqrt(centred.dot(centred) / (len(centred) - 1)) + 1e-8)
-        if weights is not None and _POS and not self._is_explorer:
-            weights = np.where(batch.advantages > 0, np.maximum(weights, np.float32(_POS)), weights)
         return advantages if weights is None else advantages * weights
 
     def imitation_loss(self, examples: Examples) -> th.Tensor:
         now = self.network.evaluate(self.inputs(examples.observations), self.action_tensor(examples.actions))
         returns = self.tensor(examples.returns(lambda states: self.values(states)[:, 0]))
-        return losses.self_imitation_loss(now.log_probs, now.values[:, 0], returns)
+        return losses.self_imitation_loss(now.log_probs, now.values[:, 0], returns) / self.network.unit
 
     @th.no_grad()
     def values(self, observations: Observations) -> np.ndarray:

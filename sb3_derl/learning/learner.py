@@ -194,6 +194,10 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
         self.num_timesteps, self._current_progress_remaining = num_timesteps, max(progress_remaining, 0.0)
         self.set_logger(logger)
 
+    def skip(self) -> None:
+        """Let the update that is due go."""
+        self.restart()
+
     def update(self) -> None:
         learning_rate = self.lr_schedule(self._current_progress_remaining)
         for optimizer in self._optimizers():

@@ -12,14 +12,14 @@ from sb3_derl.rewards.scaled import BuiltInReward
 from sb3_derl.rewards.tables import EpisodeTables, HashedCounts
 
 _EPISODIC_AXES = 6
-_ACTIONS = 1.0
 
 
 class AdaptiveCount(BuiltInReward):
-    """``1 / sqrt(1 + N)``, averaged over a few grids, on the episode's first arrival in a cell.
+    """``1 / sqrt(1 + N(s'))``, averaged over a few grids, on the episode's first arrival in a cell.
 
-    It finds out for itself which inputs are noise, which have a few levels, and what range the others cover. ``N``
-    counts the state arrived in. With Discrete actions and exact states, it counts each action in each state.
+    It finds out for itself which inputs are noise, which have a few levels, and what range the others cover. With
+    exact states and Discrete actions it adds ``1 / sqrt(1 + N(s, a)) - 1 / sqrt(1 + N(s))``, which keeps an action
+    that is seldom taken in a familiar state from being forgotten. Steps are counted at each update.
 
     :param episodic: pay only for an episode's first arrival.
     :param n_grids: the grids over the measured inputs.
@@ -52,22 +52,29 @@ class AdaptiveCount(BuiltInReward):
         taken = actions.reshape(count, 1).astype(np.int64).view(np.uint64)
         return np.concatenate([keys, mixed(states), mixed(states + taken + np.uint64(1))], axis=1)
 
-    def _times(self, transitions: Transitions, episodic: Any) -> np.ndarray:
-        steps, shape = transitions, transitions.rewards.shape
-        keys = self._keys(steps.observations, steps.actions, steps.next_observations, steps.rewards.size)
+    def _bonus(self, keys: np.ndarray, episodic: Any) -> np.ndarray:
         rarities = 1 / np.sqrt(1 + self._counts[keys])
-        if not self._counts_actions:
-            return episodic * rarities.mean(axis=1).reshape(shape)
-        arrival, state, action = rarities.T.reshape(3, *shape)
-        return episodic * arrival + _ACTIONS * (action - state)
+        if self._counts_actions:
+            return episodic * rarities[:, 0] + (rarities[:, 2] - rarities[:, 1])
+        return episodic * rarities.mean(axis=1)
 
-    def _episodic(self, transitions: Transitions) -> np.ndarray | None:
-        if not self.episodic:
-            return None
-        return self._episodes.arrivals(transitions, self._episode_keys) == 1
+    def _keys_of(self, steps: Transitions) -> np.ndarray:
+        return self._keys(steps.observations, steps.actions, steps.next_observations, steps.rewards.size)
+
+    def _times(self, transitions: Transitions, episodic: Any) -> np.ndarray:
+        return self._bonus(self._keys_of(transitions), np.ravel(episodic)).reshape(transitions.rewards.shape)
+
+    def raw_bonus(self, transitions: Transitions) -> np.ndarray:
+        keys = self._keys_of(transitions)
+        if self.episodic:
+            is_measured = self._survey.widths.any()
+            arrivals = None if is_measured else keys[:, 0].tolist()  # with exact states, all grids are one
+            self._kept = self._episodes.arrivals(transitions, self._episode_keys, arrivals) == 1
+        return self._bonus(keys, 1.0 if self._kept is None else self._kept.ravel())
 
     def _episode_keys(self, observations: Any, count: int) -> list[int]:
-        return self._episode_cells(self._survey.flat(observations, count)).ravel().tolist()
+        cells = self._episode_cells if self._survey.widths.any() else self._cells
+        return cells(self._survey.flat(observations, count)).ravel().tolist()
 
     def _update(self, transitions: Transitions, returns: np.ndarray | None) -> dict[str, float]:
         steps = transitions.observations, transitions.actions, transitions.next_observations, transitions.rewards.size

@@ -27,7 +27,7 @@ class AutoWeight:
         self._sums = np.zeros(n_envs)
         self._steps = self._episodes = self._rewarded_episodes = 0
         self.centre = self._spread = self._rewarded = self._usual = self._paid = self._step_size = 0.0
-        self._unit, self._costs = 1.0, 0.0
+        self._unit, self._costs, self._most_spread = 1.0, 0.0, 0.0
 
     def observe(
         self, raw: Transitions, learned: np.ndarray, bonus: np.ndarray, gamma: float, outcomes: list[Outcome]
@@ -35,11 +35,12 @@ class AutoWeight:
         """``learned`` are the rewards as the agent learns from them, which ``VecNormalize`` may have scaled."""
         self._steps += bonus.size
         self.centre = _moved(self.centre, float(bonus.mean()), bonus.size, self._steps, _STEPS)
-        sums, carried = np.empty(bonus.shape), np.where(raw.dones, 0, gamma)
-        for step, row in enumerate(bonus - self.centre):
-            sums[step] = self._sums + row
-            self._sums = carried[step] * sums[step]
+        sums, carried = bonus - np.float64(self.centre), np.where(raw.dones, 0, gamma)
+        for row, discounts in zip(sums, carried, strict=True):
+            row += self._sums
+            self._sums = discounts * row
         self._spread = _moved(self._spread, float(np.square(sums).mean()), bonus.size, self._steps, _STEPS)
+        self._most_spread = max(self._most_spread, self._spread)
         if size := float(np.abs(raw.rewards).sum()):
             self._unit = float(np.abs(learned).sum()) / size
         self._step_size = _moved(
@@ -62,7 +63,7 @@ class AutoWeight:
         # Until the task has paid, it is taken to pay 1.
         gain = abs(self._paid - self._usual) if self._rewarded_episodes else 1.0
         stake = self._unit * max(costs, gain)
-        spread = max(math.sqrt(self._spread), abs(self.centre), 1e-8)
+        spread = max(math.sqrt(self._most_spread), abs(self.centre), 1e-8)
         return stake * max(most * (1 - self._rewarded) ** 2, least) / spread
 
     def state_dict(self) -> dict[str, Any]:

@@ -98,13 +98,15 @@ class EpisodeTables:
         self._tables: list[dict[Any, float]] = [{} for _ in range(n_envs)]
         self._capacity = max(MAX_EPISODIC_STATES // n_envs, 4)
 
-    def arrivals(self, transitions: Transitions, keys_of: Callable[[Observations, int], list[Any]]) -> np.ndarray:
+    def arrivals(
+        self, transitions: Transitions, keys_of: Callable[[Observations, int], list[Any]], keys: list[Any] | None = None
+    ) -> np.ndarray:
         """How often this episode has been at each next observation, with its start and this arrival included."""
         dones, n_envs = transitions.dones, len(self._tables)
         is_first = np.concatenate([[[not table for table in self._tables]], dones[:-1]])
         count = int(is_first.sum())
         starts = iter(keys_of(take(transitions.observations, is_first), count) if count else ())
-        keys, visits = keys_of(transitions.next_observations, dones.size), []
+        keys, visits = keys or keys_of(transitions.next_observations, dones.size), []
         for key, table, done in zip(keys, cycle(self._tables), dones.ravel().tolist()):
             if not table:
                 table[next(starts)] = 1

@@ -14,7 +14,8 @@ ALGORITHMS = {DeA2C: {"n_steps": 5}, DePPO: {"n_steps": 10}, DeDQN: {"learning_s
 @pytest.mark.parametrize("options", [{}, PLAIN])
 def test_the_bonus_never_reaches_the_exploiter(cls, options):
     def run(coef):
-        model = cls("MlpPolicy", vec(Noise), seed=0, intrinsic_coef=coef, device="cpu", **ALGORITHMS[cls], **options)
+        own = {"explorer_kwargs": {"n_steps": 10}, "exploiter_divergence_coef": 0, **ALGORITHMS[cls], **options}
+        model = cls("MlpPolicy", vec(Noise), seed=0, intrinsic_coef=coef, device="cpu", **own)
         model.explorer.policy.mlp_extractor.policy_net.requires_grad_(False)
         model.explorer.policy.action_net.requires_grad_(False)
         model.learn(300)
@@ -56,6 +57,7 @@ def test_each_learner_has_its_own_cadence_and_behaviour_probabilities_date_from_
         n_steps=12,
         n_epochs=1,
         correction=None,
+        explorer_class="a2c",
         explorer_kwargs={"n_steps": 5, "learning_rate": 0.1},
         **PLAIN,
     )
@@ -93,7 +95,8 @@ def test_a_constraint_pulls_the_policies_together(cls, actions, side, divergence
             explorer_kwargs={"learning_rate": rates["explorer"], "n_steps": 5, "ent_coef": 0},
             divergence=divergence,
             seed=0,
-            **{f"{side}_divergence_coef": coef, **ALGORITHMS[cls], **PLAIN, "scale_inputs": True},
+            explorer_class="a2c",
+            **{**ALGORITHMS[cls], **PLAIN, f"{side}_divergence_coef": coef, "scale_inputs": True},
         )
         other = model.exploiter if side == "explorer" else model.explorer
         head = other.q_net.q_net[-1] if hasattr(other, "q_net") else other.policy.action_net

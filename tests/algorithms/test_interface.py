@@ -19,7 +19,7 @@ from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, REWARDS, VECTOR, Cl
 
 QUICK = {
     DeA2C: {"n_steps": 5},
-    DePPO: {"n_steps": 10, "n_epochs": 1},
+    DePPO: {"n_steps": 10, "n_epochs": 1, "explorer_kwargs": {"n_steps": 40}},
     DeDQN: {"learning_starts": 10, "buffer_size": 100, "batch_size": 8},
     DeSAC: {"learning_starts": 10, "buffer_size": 100, "batch_size": 8, "train_freq": 10},
     DualValuePPO: {"n_steps": 10, "n_epochs": 1},
@@ -147,16 +147,20 @@ def test_stock_arguments_configure_the_exploiter_and_some_are_inherited():
         "CnnPolicy", Noise(IMAGE), 0.02, 12, gamma=0.9, policy_kwargs=extractor, explorer_kwargs={"n_steps": 3}
     )
     assert (
-        isinstance(model.exploiter, PPO) and isinstance(model.explorer, A2C) and model.policy is model.exploiter.policy
+        isinstance(model.exploiter, PPO) and isinstance(model.explorer, PPO) and model.policy is model.exploiter.policy
     )
     assert (model.learning_rate, model.n_steps, model.exploiter.n_steps) == (0.02, 12, 12)
     explorer = model.explorer
-    assert (explorer.gamma, explorer.n_steps, explorer.ent_coef, explorer.policy.net_arch) == (0.9, 3, 0.2, [])
+    assert (explorer.gamma, explorer.n_steps, explorer.ent_coef, explorer.policy.net_arch) == (0.9, 3, 0.05, [])
     assert isinstance(explorer.policy.features_extractor, NatureCNN) and explorer.policy.features_dim == 16
     assert not {*map(id, explorer.policy.parameters())} & {*map(id, model.policy.parameters())}
     model.ent_coef = 0.5
     assert model.exploiter.ent_coef == 0.5
     assert isinstance(DeDQN("MlpPolicy", Noise()).exploiter, DQN)
+
+
+def test_settings_that_only_a2c_has_still_choose_an_a2c_explorer():
+    assert isinstance(DePPO("MlpPolicy", Noise(), explorer_kwargs={"use_rms_prop": True}).explorer, A2C)
 
 
 def test_a_policy_class_of_the_users_own(tmp_path):
@@ -223,7 +227,7 @@ def test_tensorboard_groups_and_the_progress_bar(cls, tmp_path):
         200, EvalCallback(fitted(cls, make_vec_env(Noise)), eval_freq=50, verbose=0), log_interval=2, progress_bar=True
     )
     tags = EventAccumulator(str(tmp_path / f"{cls.__name__}_1")).Reload().Tags()["scalars"]
-    groups = {"rollout", "eval", "train", "time", "intrinsic"}
+    groups = {"rollout", "eval", "train", "time", "intrinsic", "exploration"}
     assert {tag.split("/")[0] for tag in tags} == groups | (
         set() if cls is DualValuePPO else {"explorer", "decoupling"}
     )

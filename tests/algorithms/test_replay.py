@@ -58,7 +58,11 @@ def test_a_lasting_bonus_is_current_and_an_episodic_one_is_kept(cls):
 
     reward = {"intrinsic_reward": "product", "intrinsic_reward_kwargs": {"rewards": ["count", "episodic_count"]}}
     model = on_a_clock(
-        cls, lambda env: vec(Stuck, action_space=env.action_space), explorer_kwargs={"n_steps": 1}, **reward
+        cls,
+        lambda env: vec(Stuck, action_space=env.action_space),
+        explorer_kwargs={"n_steps": 1},
+        intrinsic_coef=1,
+        **reward,
     )
     for visits in (4, 8):
         model.learn(12 * 2, reset_num_timesteps=False)

@@ -178,8 +178,8 @@ def filled_dedqn(**kwargs):
 
 
 def test_a_plain_q_update_equals_stock_dqn(monkeypatch):
-    model, sample, settings = filled_dedqn(n_steps=1, double_q=False)
-    stock = DQN("MlpPolicy", vec(Noise), buffer_size=10, **settings)
+    model, sample, settings = filled_dedqn(n_steps=1, double_q=False, huber_loss=True)
+    stock = DQN("MlpPolicy", vec(Noise), buffer_size=10, **settings | {"policy_kwargs": dict(model.policy_kwargs)})
     stock.set_logger(Logger(None, []))
     stock.policy.load_state_dict(model.policy.state_dict())
     dones = np.float32(sample.last_discounts == 0)[:, None]

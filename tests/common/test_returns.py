@@ -44,3 +44,11 @@ def test_vtrace_equals_its_definition_as_a_sum(n_envs):
 
 def test_discounted_sum():
     assert discounted_sum(np.array([1, 2, 4, 8]), np.array([0.5, 0, 0.5, 0.5])).tolist() == [2, 2, 8, 8]
+
+
+def test_optimistic_is_vtrace_with_full_weight_on_good_news():
+    errors, values, traces, rho = np.float32([[-1, 2, -0.5], [3, 3, 3], [0.5, 0.5, 0.5], [0.2, 0.1, 4]])
+    targets = CORRECTIONS["optimistic"](errors, values, traces, rho)
+    assert targets.advantages == pytest.approx([-1 + 0.05 * 1.75, 1.75, -0.5])
+    assert targets.returns == pytest.approx([3 - 0.2 * 0.9125, 3.175, 2.5])
+    assert targets.policy_weights == pytest.approx([0.2, 1, 1]) and targets.value_weights is None

@@ -58,3 +58,11 @@ def test_minigrid_one_hot_keeps_the_whole_view_and_the_mission():
 def test_raw_minigrid_gets_an_error_that_names_the_wrapper(make):
     with pytest.raises(ValueError, match="MiniGridOneHot"):
         make(gym.make("MiniGrid-Empty-5x5-v0"))
+
+
+def test_missions_that_differ_look_different_in_a_view_of_the_same_size():
+    env, old = (MiniGridOneHot(gym.make("minigrid:BabyAI-GoToLocal-v0"), mission) for mission in (True, "nouns"))
+    view = env.unwrapped.reset(seed=0)[0]
+    missions = ["go to the red ball", "pick up the red ball", "go to a red ball", "go to the red ball on your left"]
+    new, nouns = (np.array([own.observation({**view, "mission": text}) for text in missions]) for own in (env, old))
+    assert len(np.unique(new, axis=0)) == 4 and len(np.unique(nouns, axis=0)) == 1 and (new >= nouns).all()

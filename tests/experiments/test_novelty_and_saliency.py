@@ -22,8 +22,9 @@ NOVELTY = ["novelty", "--data", "data", "--out", "out", "--grid", "2", "--n-step
 
 def test_sdr_matches_worked_values_and_the_equation():
     ideal = np.array([[3.0], [2], [1]]).repeat(3, axis=1)
-    assert score(ideal + np.array([0, 0.25, 0.5]), LEVELS) == (pytest.approx(-4), pytest.approx(4), "falls")
-    assert score(ideal[::-1] + np.array([0, 0.25, 0.5]), LEVELS) == (pytest.approx(4), pytest.approx(-4), "rises")
+    assert score(ideal + np.array([0, 0.25, 0.5]), LEVELS)[:3] == (pytest.approx(-4), pytest.approx(4), "falls")
+    assert score(ideal[::-1] + np.array([0, 0.25, 0.5]), LEVELS)[:3] == (pytest.approx(4), pytest.approx(-4), "rises")
+    assert score(ideal + np.array([0, 0.25, 0.5]), LEVELS)[3:] == pytest.approx((100 * (1.25 / 3.25 - 1), 25))
     assert math.isnan(score(ideal, LEVELS).sdr) and score(ideal, LEVELS).ranking_score > 1e6
     noisy = np.random.default_rng(0).random((3, 3))
     signal, distraction = (sum(line.std() * np.corrcoef(line, LEVELS)[0, 1] for line in m) for m in (noisy.T, noisy))

@@ -175,7 +175,7 @@ def test_a_sweep_can_be_cut_down_and_its_report_covers_every_cut(tmp_path, capsy
     assert sweep(tmp_path, MARKED, "--envs", "deepsea-10", "--methods", "ours", "--seeds", "7", "--budget", "0.4") == 0
     assert sweep(tmp_path, MARKED, "--envs", "CliffWalking", "--methods", "Stock", "--budget", "0.4") == 0
     table = results(tmp_path).set_index("method")
-    assert table[["seed", "timesteps"]].T.to_dict("list") == {"Stock": [0, 161], "Ours": [7, 80]}
+    assert table[["seed", "timesteps"]].T.to_dict("list") == {"Stock": [0, 161], "Ours": [7, 96]}
     assert table.score["Ours"] == pytest.approx((table.final_return["Ours"] + 1) / 4) and pd.isna(table.score["Stock"])
     assert {"scores.png", "profiles.png"} <= {path.name for path in tmp_path.glob("my runs/report/*")}
     assert sweep(tmp_path, MARKED, "--methods", "Our") == 1 and "Did you mean 'Ours'" in capsys.readouterr().err

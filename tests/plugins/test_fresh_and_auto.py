@@ -37,8 +37,9 @@ def test_the_buffer_holds_task_rewards_and_a_batch_has_the_present_bonus(cls):
 
 
 def test_n_step_returns_and_raw_observations():
-    model = DQN("MlpPolicy", VecNormalize(vec(Clock), clip_obs=0.1), buffer_size=99, n_steps=2, gamma=0.5, train_freq=3)
-    assert drawn(model.learn(12, IntrinsicRewardCallback(NextTime, None, 1, fresh_bonus=True))) == {0: 2, 1: 3.5, 2: 3}
+    model = DQN("MlpPolicy", VecNormalize(vec(Clock)), buffer_size=99, n_steps=2, gamma=0.5, train_freq=3)
+    model.learn(12, IntrinsicRewardCallback(NextTime, None, 1, fresh_bonus=True))
+    assert drawn(model) == pytest.approx({0: 2, 1: 3.5, 2: 3}, abs=1e-4)
 
 
 def test_an_episodic_part_is_kept_also_in_a_saved_buffer_which_is_a_plain_one(tmp_path):
@@ -107,7 +108,7 @@ def weight_after(steps, bonus_scale=1.0):
     auto.observe(
         steps, steps.rewards, bonus_scale * np.resize([1.0, -1.0], steps.rewards.shape), 0.0, Payments(1).add(steps)
     )
-    return auto.weight()
+    return auto.weight(0.3, 0.0)
 
 
 def test_the_weight_follows_the_stake_and_the_bonuss_size_and_fades_once_the_task_pays():

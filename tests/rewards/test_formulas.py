@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from sb3_derl.common.encoding import ActionEncoder
 from sb3_derl.rewards import make_reward, tables
-from sb3_derl.rewards.curiosity_bottleneck import kl_from_prior
+from sb3_derl.rewards.curiosity_bottleneck import MixturePrior, kl_from_prior
 from tests.helpers import ACTION_SPACES, VECTOR, random_transitions, samples, walk, weights
 
 STATES, ACTIONS = spaces.Discrete(4), spaces.Discrete(2)
@@ -266,3 +266,12 @@ def test_the_bottleneck_follows_what_predicts_return_and_ignores_noise_unlike_rn
     assert signal > 3 * plain and abs(noise - plain) < 0.1 * (signal - plain)
     plain, signal, noise = bonuses["rnd"]
     assert noise > 10 * max(plain, signal)
+
+
+def test_the_mixture_prior_blends_the_kl_from_each_component():
+    th.manual_seed(0)
+    prior, mean, std = MixturePrior(3), th.randn(5, 3), th.rand(5, 3) + 0.1
+    prior.logits.data.normal_()
+    code = th.distributions.Normal(mean, std)
+    each = th.stack([th.distributions.kl_divergence(code, th.distributions.Normal(m, 1)).sum(1) for m in prior.means])
+    th.testing.assert_close(prior(mean, std), -(prior.logits.softmax(0) @ (-each).exp()).log())

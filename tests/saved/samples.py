@@ -102,14 +102,14 @@ def numbers(value):
     return [tensor.numel(), tensor.abs().sum().item()]
 
 
-def facts(model):
+def facts(model, memory_names=("best_episodes", "frontier")):
     """What a model knows."""
     found = {"steps": [model.num_timesteps, model._n_updates], "learners": numbers(model.get_parameters())}
     if type(model) is PPO:
         callback = IntrinsicRewardCallback()
         callback.init_callback(model)
         return {**found, "reward": numbers(callback.reward_module.state_dict())}
-    memories = [memory.state_dict() for memory in model._memories().values()]
+    memories = [memory.state_dict() for name, memory in model._memories().items() if name in memory_names]
     return {**found, "reward": numbers(model.reward_module.state_dict()), "memories": numbers(memories)}
 
 

@@ -30,6 +30,7 @@ DeepSea-10-v0: &deep_sea
   intrinsic_reward_kwargs:
     increment: 1.0
   exploiter_share: 0
+  exploiter_divergence_coef: 0
   frontier_share: 0
   repeat_prob: 0
   imitation_coef: 0
@@ -71,6 +72,7 @@ Hallway-10-0-v0: &hallway
   intrinsic_reward_kwargs:
     increment: 1.0
   exploiter_share: 0
+  exploiter_divergence_coef: 0
   frontier_share: 0
   repeat_prob: 0
   imitation_coef: 0

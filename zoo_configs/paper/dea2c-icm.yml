@@ -38,6 +38,7 @@ DeepSea-10-v0: &deep_sea
     final_relu: true
     detach_target: false
   exploiter_share: 0
+  exploiter_divergence_coef: 0
   frontier_share: 0
   repeat_prob: 0
   imitation_coef: 0
@@ -87,6 +88,7 @@ Hallway-10-0-v0: &hallway
     final_relu: true
     detach_target: false
   exploiter_share: 0
+  exploiter_divergence_coef: 0
   frontier_share: 0
   repeat_prob: 0
   imitation_coef: 0

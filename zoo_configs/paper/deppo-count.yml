@@ -18,6 +18,7 @@ DeepSea-10-v0: &deep_sea
   normalize_advantage: true
   policy_kwargs: "dict(net_arch=[64, 64], activation_fn=nn.ReLU, optimizer_kwargs=dict(eps=1e-3))"
   correction: null
+  explorer_class: a2c
   explorer_kwargs:
     learning_rate: 1.0e-3
     n_steps: 5
@@ -33,6 +34,7 @@ DeepSea-10-v0: &deep_sea
   intrinsic_reward_kwargs:
     increment: 1.0
   exploiter_share: 0
+  exploiter_divergence_coef: 0
   frontier_share: 0
   repeat_prob: 0
   imitation_coef: 0
@@ -62,6 +64,7 @@ Hallway-10-0-v0: &hallway
   normalize_advantage: true
   policy_kwargs: "dict(net_arch=[64, 64], activation_fn=nn.ReLU, optimizer_kwargs=dict(eps=1e-3))"
   correction: null
+  explorer_class: a2c
   explorer_kwargs:
     learning_rate: 3.0e-4
     n_steps: 5
@@ -77,6 +80,7 @@ Hallway-10-0-v0: &hallway
   intrinsic_reward_kwargs:
     increment: 1.0
   exploiter_share: 0
+  exploiter_divergence_coef: 0
   frontier_share: 0
   repeat_prob: 0
   imitation_coef: 0

@@ -7,8 +7,10 @@ envs:
   field/SparseSwingup-v0: {n_timesteps: 100000, random: 0.12, mark: 600, n_final_episodes: 30}
   field/BallInCup-v0: {n_timesteps: 50000, random: 18.1, mark: 850, n_final_episodes: 30}
 methods:
+  DeSAC: {algo: desac, hyperparams: {n_envs: 1}}
   DePPO: {algo: deppo}
   DeA2C: {algo: dea2c}
+  PPO with a bonus: {algo: ppo, seeds: [0], hyperparams: {intrinsic_reward: auto}}
   PPO: {algo: ppo, seeds: [0]}
   SAC: {algo: sac, seeds: [0], hyperparams: {n_envs: 1}}
 conf: false

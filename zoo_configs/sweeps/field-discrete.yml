@@ -15,6 +15,7 @@ envs:
 methods:
   DePPO: {algo: deppo}
   DeA2C: {algo: dea2c}
+  PPO with a bonus: {algo: ppo, seeds: [0], hyperparams: {intrinsic_reward: auto}}
   PPO: {algo: ppo, seeds: [0]}
 conf: false
 hyperparams: {n_envs: 4}
