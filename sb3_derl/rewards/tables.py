@@ -124,7 +124,9 @@ class EpisodeTables:
             table.clear()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"tables": [{"keys": _packed(table), "counts": np.array([*table.values()])} for table in self._tables]}
+        """Each table is stored as a :class:`CountTable` is."""
+        tables = [{"keys": _packed(own), "counts": np.array([*own.values()]), "warned": False} for own in self._tables]
+        return {"tables": tables}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.reset()

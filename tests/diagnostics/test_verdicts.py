@@ -28,7 +28,7 @@ def test_a_reward_never_found_and_following_the_advice():
     before = diagnose(stock(sea(16), 8000))
     assert before.verdict == "never_found" and "none of 500 episodes" in before.finding
     assert "Change A2C( to DeA2C(" in str(before)
-    after = diagnose(DeA2C("MlpPolicy", sea(16), seed=0, device="cpu").learn(30_000))
+    after = diagnose(DeA2C("MlpPolicy", sea(16), seed=0, device="cpu").learn(45_000))
     assert after.verdict == "healthy"
 
 

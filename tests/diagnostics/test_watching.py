@@ -72,10 +72,10 @@ def test_watching_changes_no_weight(host, monkeypatch):
 def test_coverage_rises_with_new_states_alone_in_every_space(name):
     space, counts = OBSERVATION_SPACES[name], []
     coverage, steps = Coverage(space), random_transitions(space, shape=(10, 2))
-    for _ in range(2):
+    for _ in range(5):  # the cells are fitted anew whenever the steps have doubled, here for the last time at the 4th
         coverage.add(flatten(steps.observations), flatten(steps.actions), flatten(steps.next_observations))
         counts.append(coverage.count)
-    assert 1 < counts[0] == counts[1] <= 40
+    assert 1 < counts[0] <= counts[3] == counts[4] <= 40
 
 
 def test_coverage_allows_for_collisions():

@@ -102,7 +102,7 @@ def numbers(value):
     return [tensor.numel(), tensor.abs().sum().item()]
 
 
-def facts(model, memory_names=("best_episodes", "frontier")):
+def facts(model, memory_names=("best_episodes", "frontier", "bonus_scale")):
     """What a model knows."""
     found = {"steps": [model.num_timesteps, model._n_updates], "learners": numbers(model.get_parameters())}
     if type(model) is PPO:

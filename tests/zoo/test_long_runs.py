@@ -48,7 +48,9 @@ def test_a_dead_worker_is_named_and_the_model_saved(fate, monkeypatch, capsys):
 
 
 def test_a_closed_terminal_saves(monkeypatch):
-    assert fragile_run(monkeypatch, "SIGHUP") == (129, 204)
+    with pytest.raises(SystemExit, match="129"):
+        fragile_run(monkeypatch, "SIGHUP")
+    assert DeA2C.load("logs/dea2c/Fragile-v0_1/Fragile-v0.zip").num_timesteps == 204
 
 
 def test_brackets_in_a_folders_name():
