@@ -44,6 +44,7 @@ setup(
     ],
     extras_require={
         "atari": ATARI,
+        "docs": ["myst-parser", "sphinx", "sphinx-rtd-theme"],
         "field": FIELD,
         "ray": RAY,
         "dev": [

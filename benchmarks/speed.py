@@ -15,16 +15,18 @@ from typing import Any, NamedTuple
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-from stable_baselines3 import A2C, PPO
+from stable_baselines3 import A2C, PPO, SAC
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
-from sb3_derl import DeA2C, IntrinsicRewardCallback
+from sb3_derl import DeA2C, DePPO, DeSAC, IntrinsicRewardCallback
 from sb3_derl.learning.settings import stock_defaults
 from sb3_derl.zoo.hyperparams import entry_for, resolve, with_objects
 from sb3_derl.zoo.registration import OUR_ALGOS
 
 TASKS = ("DeepSea-10-v0", "DeepSea-30-v0", "Hallway-10-10-v0")
+#: A paper preset's two learners may take 1.5 times as long as one stock A2C.
+PRESET = 0.67
 Trainer = Callable[[int], Any]
 
 
@@ -46,8 +48,8 @@ def trainer(model: Any, callback: Any = None) -> Trainer:
     return partial(model.learn, callback=callback, log_interval=None, reset_num_timesteps=False)
 
 
-def on_task(cls: Any, task: str, settings: dict[str, Any]) -> Trainer:
-    return trainer(cls("MlpPolicy", make_vec_env(task, 4), seed=0, device="cpu", **settings))
+def on_task(cls: Any, task: str, settings: dict[str, Any], n_envs: int = 4) -> Trainer:
+    return trainer(cls("MlpPolicy", make_vec_env(task, n_envs), seed=0, device="cpu", **settings))
 
 
 def default_ppo(task: str, reward: str | None) -> Trainer:
@@ -59,22 +61,27 @@ def default_ppo(task: str, reward: str | None) -> Trainer:
 
 
 def rows() -> Iterator[Row]:
-    for name, target, steps in [("dea2c-count", 2.0, 2000), ("dea2c-icm", 0.8, 1200), ("dedqn-count", 1.0, 1200)]:
-        for task in TASKS:
-            ours = partial(on_task, OUR_ALGOS[name.partition("-")[0]], task, preset(name, task))
-            yield Row(f"{name} / A2C, {task}", target, steps, ours, partial(on_task, A2C, task, preset("a2c", task)))
+    for ours, stock, task, n_envs, settings, target, steps in [
+        (DeA2C, A2C, "DeepSea-14-v0", 4, {"n_steps": 32}, 3, 4096),
+        (DePPO, PPO, "CartPole-v1", 4, {}, 5, 8192),
+        (DeSAC, SAC, "Pendulum-v1", 1, {}, 5, 200),
+    ]:
+        models = partial(on_task, ours, task, {}, n_envs), partial(on_task, stock, task, settings, n_envs)
+        yield Row(f"{ours.__name__} / {stock.__name__}, {task}", target, steps, *models)
+    bonuses = [("MountainCar-v0", "auto", 0.95), ("field/MultiRoom-v0", "auto", 0.95)]
+    for task, targets in [("MountainCar-v0", (0.95, 0.97, 0.92, 0.92)), ("Pong", (0.95, 0.85, 0.8, 0.8))]:
+        bonuses += [(task, *pair) for pair in zip(("count", "rnd", "icm", "ride"), targets, strict=True)]
+    for task, reward, target in bonuses:
+        ours, stock = partial(default_ppo, task, reward), partial(default_ppo, task, None)
+        yield Row(f"PPO + {reward} / PPO, {task}", target, 2048, ours, stock)
     for task in TASKS:
+        for name, steps in [("dea2c-count", 2000), ("dea2c-icm", 1200), ("dedqn-count", 1200)]:
+            ours = partial(on_task, OUR_ALGOS[name.partition("-")[0]], task, preset(name, task))
+            yield Row(f"{name} / A2C, {task}", PRESET, steps, ours, partial(on_task, A2C, task, preset("a2c", task)))
         settings = preset("deppo-count", task)
         shared = {key: value for key, value in settings.items() if key in stock_defaults(PPO)}
-        ours = partial(on_task, OUR_ALGOS["deppo"], task, settings)
+        ours = partial(on_task, DePPO, task, settings)
         yield Row(f"deppo-count / PPO, {task}", 1.3, 200, ours, partial(on_task, PPO, task, shared))
-    for task in TASKS:
-        ours, stock = partial(on_task, DeA2C, task, {}), partial(on_task, A2C, task, {"n_steps": 40})
-        yield Row(f"DeA2C defaults / A2C, {task}", 1.5, 4000, ours, stock)
-    for task, targets in [("MountainCar-v0", (0.95, 0.97, 0.92, 0.92)), ("Pong", (0.95, 0.85, 0.8, 0.8))]:
-        for reward, target in zip(("count", "rnd", "icm", "ride"), targets, strict=True):
-            ours, stock = partial(default_ppo, task, reward), partial(default_ppo, task, None)
-            yield Row(f"PPO + {reward} / PPO, {task}", target, 2048, ours, stock)
 
 
 def cpu_seconds(train: Trainer, steps: int) -> float:

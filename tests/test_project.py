@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_derl import diagnose
 from sb3_derl.cli import main
 from tests.helpers import ROOT
 
@@ -73,6 +74,13 @@ def test_the_python_in_the_docs_runs(page, monkeypatch):
     monkeypatch.setattr(BaseAlgorithm, "_setup_learn", briefly)
     exec("\n".join(blocks(page, "python")), {"__name__": "docs"})
     assert trained and all(model.num_timesteps for model in trained)
+
+
+def test_the_tutorial_goes_from_a_flat_line_to_solved():
+    names = {"__name__": "docs"}
+    exec("\n".join(blocks(ROOT / "docs/tutorial.md", "python")), names)
+    assert [diagnose(names[name]).verdict for name in ("stock", "model")] == ["never_found", "healthy"]
+    assert names["mean_return"] == 1
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")], ids=lambda page: page.name)

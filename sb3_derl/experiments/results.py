@@ -154,7 +154,7 @@ def score_tables(results: Results) -> dict[str, pd.DataFrame]:
     cells = done.groupby(["env", "variant"], sort=False)
     layout = {"index": [env for env in results.marks if env in set(done.env)], "columns": done.variant.unique()}
     score, final = (cells[column].median().unstack().reindex(**layout) for column in ("score", "final_return"))
-    minutes = cells.cpu_seconds.mean().unstack().reindex(**layout) / 60
+    minutes = cells.cpu_seconds.mean().astype(float).groupby("variant").sum(skipna=False) / 60
     by_task = (score.map("{:.2f}".format) + final.map(" ({:,.4g})".format)).where(score.notna(), "not run")
     by_task.insert(0, "Mark", [f"{results.marks[env]['mark']:g}" for env in by_task.index], allow_duplicates=True)
 
@@ -163,7 +163,7 @@ def score_tables(results: Results) -> dict[str, pd.DataFrame]:
         "Interquartile mean": {name: str(interquartile_mean(own)) for name, own in scores.items()},
         "Marks reached": {name: f"{(score[name] >= 1).sum()} of {len(own)}" for name, own in scores.items()},
         "Runs": done.groupby("variant").size(),
-        "CPU minutes for one seed": minutes.sum().round(1),
+        "CPU minutes for one seed": minutes.round(1).astype(object).fillna("not recorded"),
     }
     tables = {
         "Score by task: the median over seeds, and in brackets its final return": by_task,

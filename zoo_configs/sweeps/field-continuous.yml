@@ -13,6 +13,7 @@ methods:
   PPO with a bonus: {algo: ppo, seeds: [0], hyperparams: {intrinsic_reward: auto}}
   PPO: {algo: ppo, seeds: [0]}
   SAC: {algo: sac, seeds: [0], hyperparams: {n_envs: 1}}
+recorded: field-stock  # the final returns of PPO and SAC, which are not run again
 conf: false
 hyperparams: {n_envs: 4}
 seeds: [0, 1, 2]

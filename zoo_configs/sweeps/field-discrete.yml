@@ -17,6 +17,7 @@ methods:
   DeA2C: {algo: dea2c}
   PPO with a bonus: {algo: ppo, seeds: [0], hyperparams: {intrinsic_reward: auto}}
   PPO: {algo: ppo, seeds: [0]}
+recorded: field-stock  # the final returns of PPO and SAC, which are not run again
 conf: false
 hyperparams: {n_envs: 4}
 seeds: [0, 1, 2]
