@@ -98,12 +98,13 @@ class RolloutView:
         return each(by_step, getattr(self.buffer, name), self._shown[name])
 
     def apply(self, targets: Targets) -> None:
-        """Add to ``targets`` what was added to the buffer's advantages and returns."""
+        """Put the buffer's advantages and returns into ``targets``, if they were edited."""
         for name in _READ_ONLY:
             if not all(leaves(each(np.array_equal, self._now(name), self._shown[name]))):
                 raise ValueError(
                     f"rollout_buffer.{name} was edited, which would not reach the learners. Edit rewards, advantages "
                     "or returns, or change the steps in an environment wrapper."
                 )
-        targets.advantages[:] += self._now("advantages") - self._shown["advantages"]
-        _task(targets.returns)[:] += self._now("returns") - self._shown["returns"]
+        for name, own in [("advantages", targets.advantages), ("returns", _task(targets.returns))]:
+            if not np.array_equal(now := self._now(name), self._shown[name]):
+                own[:] = now

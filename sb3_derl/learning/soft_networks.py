@@ -45,7 +45,7 @@ class SoftNetwork(Network):
             mean, log_std = self._gaussian_arrays(observations)
             noise = random.rng.standard_normal(mean.shape, dtype=np.float32) if noise is None else noise
             actions = np.tanh(mean + np.exp(log_std) * noise)
-            log_probs = gaussian_log_prob(noise, log_std + np.log(1 + _EPSILON - actions * actions))
+            log_probs = gaussian_log_prob(noise, log_std + np.log(1 - actions * actions + _EPSILON))
         return self._middle + self._half * actions, log_probs - self._log_volume
 
     def sample(self, inputs: Any) -> tuple[th.Tensor, th.Tensor]:
@@ -65,7 +65,7 @@ class SoftNetwork(Network):
     def log_probs(self, inputs: Any, actions: th.Tensor) -> th.Tensor:
         middle, half = (th.as_tensor(x, dtype=th.float32, device=self._device) for x in (self._middle, self._half))
         actions = ((actions - middle) / half).clamp(-1 + _EPSILON, 1 - _EPSILON)
-        squashing = (1 + _EPSILON - actions.square()).log()
+        squashing = (1 - actions.square() + _EPSILON).log()
         return (self.choices(inputs).log_prob(actions.atanh()) - squashing).sum(dim=1) - self._log_volume
 
     def _critics(self) -> list[Any]:
@@ -105,7 +105,7 @@ class MlpSoftNetwork(SoftNetwork):
         mean, log_std = self._gaussian(inputs)
         noise = th.randn_like(mean)
         actions = th.addcmul(mean, log_std.exp(), noise).tanh()
-        return actions, gaussian_log_prob(noise, log_std + (1 + _EPSILON - actions.square()).log())
+        return actions, gaussian_log_prob(noise, log_std + (1 - actions.square() + _EPSILON).log())
 
     def values(self, inputs: Any, actions: th.Tensor, target: bool = False) -> th.Tensor:
         both = th.cat([inputs, actions], dim=1)

@@ -79,7 +79,9 @@ def test_the_rollout_buffer_holds_what_the_callback_saw_and_reading_it_changes_n
     steps, checked = [], []
 
     def note(own):
-        steps.append({name: np.array(own.locals[name]) for name in ("obs_tensor", "actions", "values", "log_probs")})
+        steps.append(
+            {name: np.asarray(own.locals[name]).copy() for name in ("obs_tensor", "actions", "values", "log_probs")}
+        )
 
     def check(own):
         buffer = own.model.rollout_buffer
@@ -122,7 +124,7 @@ def test_edited_advantages_and_returns_are_trained_on_and_other_edits_are_refuse
         own.model.rollout_buffer.advantages[:], own.model.rollout_buffer.returns[:] = 3, 4
 
     batch = quick(cls, vec(Noise)).learn(1, Hooks(end=edit))._main.latest
-    assert batch.advantages == pytest.approx(3, abs=0.1) and batch.returns[:, 0] == pytest.approx(4, abs=0.1)
+    assert (batch.advantages == 3).all() and (batch.returns[:, 0] == 4).all()
     with pytest.raises(ValueError, match="rollout_buffer.actions was edited"):
         quick(cls, vec(Noise)).learn(1, Hooks(end=lambda own: own.model.rollout_buffer.actions.fill(7)))
     with pytest.raises(ValueError, match="'values'. was edited"):

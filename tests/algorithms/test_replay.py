@@ -72,7 +72,8 @@ def test_a_lasting_bonus_is_current_and_an_episodic_one_is_kept(cls):
 @both
 @pytest.mark.parametrize("wrap", [VecNormalize, lambda env: VecFrameStack(VecNormalize(env, clip_obs=1e9), 2)])
 def test_under_vec_normalize_the_bonus_is_that_of_raw_observations(cls, wrap):
-    model = on_a_clock(cls, wrap, intrinsic_reward=NextTime, extrinsic_coef=0, explorer_kwargs={"n_steps": 1}).learn(24)
+    coefs = {"intrinsic_coef": 1, "extrinsic_coef": 0}
+    model = on_a_clock(cls, wrap, intrinsic_reward=NextTime, explorer_kwargs={"n_steps": 1}, **coefs).learn(24)
     assert set(learned_returns(model, model.explorer).values()) == {1, 2, 3}
 
 

@@ -105,7 +105,7 @@ def test_a_setting_of_the_model(cls, name):
         return
     model = build(cls, name)
     other = not model.normalize_values if name == "normalize_values" else OTHERS[name]
-    other = 3 if (cls, name) == (DeSAC, "target_update_interval") else other
+    other = 3 if cls is DeSAC and name in ("target_update_interval", "gradient_steps") else other
     try:
         setattr(model, name, other)
     except ValueError as error:
@@ -133,6 +133,7 @@ def test_the_settings_of_the_explorer(kind):
             DeA2C,
             {"dqn": "double_q", "sac": "noise_correlation"}.get(kind, ""),
             explorer_class=kind,
+            exploiter_divergence_coef=0.5 * (kind != "sac"),
             explorer_kwargs={**base, **changes},
         )
 

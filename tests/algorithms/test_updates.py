@@ -196,7 +196,9 @@ def test_updates_equal_stock_sac(changes, shortcuts_off, monkeypatch):
     monkeypatch.setenv("SB3_DERL_PLAIN", shortcuts_off)
     settings = {"learning_rate": 0.01, "tau": 0.3, "ent_coef": "auto_0.5", "n_steps": 3, "seed": 0, **changes}
     env = vec(Noise, action_space=ACTION_SPACES["box2x3"])
-    ours = DeSAC("MlpPolicy", env, learning_starts=999, device="cpu", **settings, **PLAIN).learn(60)
+    steady = {"optimizer_kwargs": {"eps": 1e-3}}  # with its own epsilon, Adam magnifies a 0's rounding
+    ours = DeSAC("MlpPolicy", env, learning_starts=999, device="cpu", policy_kwargs=steady, **settings, **PLAIN)
+    ours.learn(60)
     stock = SAC("MlpPolicy", env, buffer_size=10, device="cpu", policy_kwargs=dict(ours.policy_kwargs), **settings)
     stock.set_logger(Logger(None, []))
     stock.policy.load_state_dict(ours.policy.state_dict())
@@ -216,7 +218,7 @@ def test_updates_equal_stock_sac(changes, shortcuts_off, monkeypatch):
                 stock.logger.name_to_value[f"train/{name}"], 1e-3
             )
     assert (weights(stock.policy) - before).abs().max() > 0.02
-    assert (weights(ours.policy) - weights(stock.policy)).abs().quantile(0.99) < 1e-4  # Adam magnifies a 0's rounding
+    th.testing.assert_close(weights(ours.policy), weights(stock.policy), atol=1e-4, rtol=0)
 
 
 def test_a_double_n_step_prioritised_loss():

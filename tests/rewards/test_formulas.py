@@ -161,8 +161,9 @@ def test_disagreement_is_the_ensembles_variance_and_fades_on_noise():
     guesses = [model(inputs) for model in reward.networks["models"]]
     check(reward, (sum((guess - sum(guesses) / 3) ** 2 for guess in guesses) / 3).mean(1))
     first = reward.compute(WALK).mean()
-    for seed in range(150):
-        loss = reward.update(random_transitions(STATES, ACTIONS, (64, 1), seed))["forward_loss"]
+    rng = np.random.default_rng(0)
+    for _ in range(150):
+        loss = reward.update(walk(rng.integers(4, size=65), actions=rng.integers(2, size=64)))["forward_loss"]
     assert reward.compute(WALK).mean() < 0.05 * first and 16 * reward.compute(WALK).mean() < 0.1 * loss
 
 
@@ -203,7 +204,8 @@ def test_adaptive_count_on_exact_states():
     check(reward, ARRIVALS == 1)
     reward.reset()
     reward.update(WALK)
-    check(reward, np.array([2, 3, 2, 2, 3]) ** -0.5 * (ARRIVALS == 1))
+    arrived, taken, acted_in = (1 + np.array([[3, 2, 3, 3, 2], [1, 2, 1, 1, 2], [1, 3, 1, 3, 3]])) ** -0.5
+    check(reward, arrived * (ARRIVALS == 1) + taken - acted_in)
 
 
 def test_episodic_memory_has_one_cap_for_all_environments(monkeypatch):

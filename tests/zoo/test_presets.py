@@ -23,7 +23,9 @@ def test_every_preset_starts(name, tmp_path):
         assert {env: entry["n_timesteps"] / 100_000 for env, entry in entries.items()} == PAPER_TASKS
     distinct = {repr({**entry, "n_timesteps": 0}): env for env, entry in entries.items()}
     for env in distinct.values():
-        env = {"default": "CartPole-v1", "atari": "GravitarNoFrameskip-v4"}.get(env, env)
+        env = {"default": "Pendulum-v1" if algo == "desac" else "CartPole-v1", "atari": "GravitarNoFrameskip-v4"}.get(
+            env, env
+        )
         small = ["n_envs:2", "buffer_size:100" if algo == "dedqn" else "n_steps:5"]
         assert (
             main(
