@@ -166,7 +166,9 @@ class Algorithm(SavedAlgorithm):
 
     @policy.setter
     def policy(self, policy: Any) -> None:
-        raise ValueError("policy cannot be replaced. To start from a stock model, use from_stock.")
+        raise ValueError(
+            "policy cannot be replaced or compiled. To start from a stock model, use from_stock."
+        )
 
     @property
     def _n_updates(self) -> int:

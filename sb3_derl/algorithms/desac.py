@@ -85,4 +85,5 @@ class DeSAC(SACSettings, ReplayingAlgorithm):
     actor = property(lambda self: self.policy.actor)
     critic = property(lambda self: self.policy.critic)
     critic_target = property(lambda self: self.policy.critic_target)
-    log_ent_coef = property(lambda self: self.exploiter.log_ent_coef)
+    log_ent_coef = property(lambda self: self.exploiter.log_ent_coef if isinstance(self.ent_coef, str) else None)
+    ent_coef_tensor = property(lambda self: th.tensor(self.ent_coef, device=self.device))

@@ -1,6 +1,7 @@
 """The model file: an SB3 zip whose members are settings, counters, plain data and tensors. See docs/saving.md."""
 
 import pickle
+import warnings
 from abc import abstractmethod
 from collections import deque
 from typing import Any, Self
@@ -22,6 +23,7 @@ _COUNTERS = ("num_timesteps", "_total_timesteps", "_episode_num", "_current_prog
 _BEFORE_THEY_EXISTED = {"noise_correlation": 0.0, "normalize_values": False}
 _EPISODE_LOGS = ("ep_info_buffer", "ep_success_buffer")
 _ARCHITECTURE = ("policy", "policy_kwargs", "use_sde", "use_rms_prop", "explorer_class")
+_OF_THE_PARTS = ("explorer_kwargs", "intrinsic_reward", "intrinsic_reward_kwargs", *_BEFORE_THEY_EXISTED)
 
 
 def _kind(cls: type) -> str:
@@ -55,9 +57,17 @@ class SavedAlgorithm(BaseAlgorithm):
         """Save every learner, optimizer and counter, and the reward's state. The file is replaced atomically.
 
         As in SB3, public attributes that you added to the model are saved too, unless named in ``exclude``.
+        A setting that is named there has its default when loaded.
         """
-        settings = {"policy": self._policy_choice, **{name: getattr(self, name) for name in self._setting_names}}
-        left_out = self._built_in_attributes | (set(exclude or ()) - set(include or ()))
+        excluded = set(exclude or ()) - set(include or ())
+        if needed := excluded & {*_ARCHITECTURE, *_OF_THE_PARTS}:
+            warnings.warn(f"Saving {', '.join(sorted(needed))} all the same: the model needs it to load", stacklevel=2)
+        if apart := set(include or ()) & {"env", "replay_buffer", "rollout_buffer"}:
+            names = ", ".join(sorted(apart))
+            warnings.warn(f"Not saving {names}. Pass env to load(), and use save_replay_buffer().", stacklevel=2)
+        kept = [name for name in self._setting_names if name not in excluded - needed]
+        settings = {"policy": self._policy_choice, **{name: getattr(self, name) for name in kept}}
+        left_out = self._built_in_attributes | excluded
         state: dict[str, Any] = {
             "counters": {name: getattr(self, name) for name in _COUNTERS},
             "learners": {name: learner.state_dict() for name, learner in self._learners.items()},

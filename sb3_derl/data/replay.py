@@ -60,7 +60,10 @@ class Replay:
         return self._buffer
 
     def use(self, buffer: Any) -> None:
-        """Go on with this buffer and whatever it holds."""
+        """Go on with this buffer and whatever it holds. ``None`` frees the present one, and an empty one follows."""
+        if buffer is None:
+            self._buffer = None
+            return
         if not isinstance(buffer, ReplayBuffer) or buffer.n_envs != self._model.n_envs:
             raise ValueError(f"replay_buffer must be one of SB3's, for {self._model.n_envs} environments")
         self._check_shapes(buffer.observations)

@@ -207,6 +207,30 @@ def test_starting_from_a_stock_model_gives_its_actions(cls, from_a_file, tmp_pat
 
 
 @every_algorithm
+def test_save_obeys_exclude_and_include_or_warns(cls, tmp_path):
+    model, path = quick(cls, vec(Noise), verbose=2, intrinsic_reward="icm"), tmp_path / "model"
+    for include, verbose in [(None, 0), (["verbose"], 2)]:
+        model.save(path, ["verbose"], include)
+        assert cls.load(path).verbose == verbose
+    with pytest.warns(UserWarning) as caught:
+        model.save(path, ["intrinsic_reward"], ["env"])
+    assert [str(own.message)[:14] for own in caught] == ["Saving intrins", "Not saving env"]
+    assert cls.load(path).intrinsic_reward == "icm"
+
+
+@pytest.mark.parametrize("cls", [DeDQN, DeSAC])
+def test_the_replay_buffer_may_be_freed(cls):
+    model = quick(cls, vec(Noise), train_freq=5).learn(40)
+    model.replay_buffer = None
+    assert model.learn(20, reset_num_timesteps=False).replay_buffer.size() == 10
+
+
+def test_a_fixed_temperature_shows_as_in_sac():
+    model = quick(DeSAC, vec(Noise), ent_coef=0.25)
+    assert model.log_ent_coef is None and model.ent_coef_tensor == 0.25
+
+
+@every_algorithm
 def test_a_logger_finds_the_settings_in_the_models_dict(cls):
     assert {"learning_rate", "gamma", "n_steps", "intrinsic_coef"} <= vars(quick(cls, vec(Noise))).keys()
 
