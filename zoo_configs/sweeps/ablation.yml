@@ -1,13 +1,21 @@
-# DeA2C's defaults, with one ingredient taken out at a time.
-envs: [DeepSea-14-v0, DeepSea-24-v0, Hallway-10-0-v0, Hallway-10-10-v0]
+# DePPO's defaults, with one ingredient taken out at a time.
+envs:
+  field/CliffWalking-v0: {n_timesteps: 50000, random: -2075, mark: -17}
+  field/MountainCar-v0: {n_timesteps: 200000, random: -200, mark: -130}
+  field/NoisyDeepSea-v0: {n_timesteps: 60000, random: -0.005, mark: 0.9}
+  Hallway-10-10-v0: {n_timesteps: 200000}
 methods:
-  Defaults: {algo: dea2c}
-  No frontier: {algo: dea2c, hyperparams: {frontier_share: 0}}
-  No repeats: {algo: dea2c, hyperparams: {repeat_prob: 0}}
-  No imitation: {algo: dea2c, hyperparams: {imitation_coef: 0}}
-  No exploiter episodes: {algo: dea2c, hyperparams: {exploiter_share: 0}}
-  No action counts: {algo: dea2c, hyperparams: {intrinsic_reward_kwargs.count_actions: false}}
-seeds: [100, 101]
-n_episodes: 10000
+  Defaults: {algo: deppo}
+  No frontier: {algo: deppo, hyperparams: {frontier_share: 0}}
+  No held actions: {algo: deppo, hyperparams: {repeat_prob: 0}}
+  No imitation: {algo: deppo, hyperparams: {imitation_coef: 0}}
+  No exploiter episodes: {algo: deppo, hyperparams: {exploiter_share: 0}}
+  No pull: {algo: deppo, hyperparams: {exploiter_divergence_coef: 0}}
+  V-trace: {algo: deppo, hyperparams: {correction: vtrace}}
+  A weight of 1: {algo: deppo, hyperparams: {intrinsic_coef: 1}}
+  No scaling: {algo: deppo, hyperparams: {scale_inputs: false, normalize_values: false}}
+  No bonus: {algo: deppo, hyperparams: {intrinsic_reward: null}}
+seeds: [0]
 n_evaluations: 10
-n_eval_episodes: 1
+n_eval_episodes: 5
+n_final_episodes: 30

@@ -4,7 +4,7 @@ envs:
   DeepSea-20-v0: {n_timesteps: 100000, random: -0.005, mark: 0.9}
 methods:
   DeDQN: {algo: dedqn}
-seeds: [0, 1, 2]
+seeds: [3, 4, 5]
 n_evaluations: 10
 n_eval_episodes: 1
 n_final_episodes: 100

@@ -26,7 +26,7 @@ _NORM_EPSILON = 1e-5
 _ACTIVATIONS: dict[type, tuple[Callable, Callable]] = {
     nn.ReLU: (th.relu, _relu),
     nn.Tanh: (th.tanh, np.tanh),
-    nn.GroupNorm: (lambda hidden: F.layer_norm(hidden, hidden.shape[1:]), _normalized),
+    nn.GroupNorm: (lambda hidden: th.layer_norm(hidden, hidden.shape[1:]), _normalized),
 }
 
 
