@@ -28,7 +28,7 @@ class NoisyTelevision(GridEnv):
 
     def __init__(
         self,
-        length: int = 20,
+        length: int = 27,
         noise: bool = True,
         n_pixels: int = 16,
         mapping_seed: int = 42,
