@@ -1,4 +1,4 @@
-# The README's figure: runs from `defaults` and `replication-long`, side by side.
+# Our defaults beside the paper's method and plain A2C.
 envs: [DeepSea-20-v0, Hallway-10-10-v0]
 methods:
   DeA2C, our defaults: {algo: dea2c, n_episodes: 30000, n_evaluations: 30}
