@@ -151,13 +151,13 @@ class Algorithm(SavedAlgorithm):
         self._random.take_over()
         self._built_in_attributes = set(vars(self))
 
-    def _is_small(self) -> bool:
-        """Whether the networks are MLPs so small that a GPU would only slow them down."""
+    def _is_small(self, widest: int = _WIDEST_ON_THE_CPU) -> bool:
+        """Whether the networks are MLPs of at most that width. By default, so small that a GPU would slow them down."""
         sizes = self.policy_kwargs.get("net_arch") or []
         widths = [width for part in (sizes.values() if isinstance(sizes, dict) else [sizes]) for width in part]
         is_custom = has_own_policy(self._policy_choice) or "features_extractor_class" in self.policy_kwargs
         has_pictures = any(map(is_picture, leaves(parts(self.observation_space))))
-        return not (is_custom or has_pictures) and all(isinstance(w, int) and w <= _WIDEST_ON_THE_CPU for w in widths)
+        return not (is_custom or has_pictures) and all(isinstance(w, int) and w <= widest for w in widths)
 
     @property
     def policy(self) -> Any:
@@ -166,9 +166,7 @@ class Algorithm(SavedAlgorithm):
 
     @policy.setter
     def policy(self, policy: Any) -> None:
-        raise ValueError(
-            "policy cannot be replaced or compiled. To start from a stock model, use from_stock."
-        )
+        raise ValueError("policy cannot be replaced or compiled. To start from a stock model, use from_stock.")
 
     @property
     def _n_updates(self) -> int:

@@ -17,10 +17,15 @@ from sb3_derl.learning.actor_critic import A2CLearner
 from sb3_derl.learning.settings import A2CSettings
 from sb3_derl.rewards.registry import RewardChoice
 
+_USUAL_RATE, _QUICK_RATE, _EXPLORERS_QUICK_RATE = 7e-4, 5e-3, 3e-3
+_NARROW = 64
+
 
 class DeA2C(A2CSettings, DecoupledAlgorithm):
     """An A2C exploiter learns from the explorer's steps, corrected for being off-policy.
 
+    :param learning_rate: a number, or a function of the progress remaining, which runs from 1 to 0. ``"auto"`` is 5e-3
+        for Adam and an MLP up to 64 wide, whose A2C explorer then defaults to 3e-3, and otherwise A2C's own 7e-4.
     :param correction: with rho the exploiter's probability of an action over the behaviour's: ``"importance"`` weights
         both losses by rho, ``"truncated"`` by min(1, rho), and ``"vtrace"`` is Espeholt et al. (2018). ``"optimistic"``
         is V-trace, except that an action which did better than expected has weight 1 in the policy loss.
@@ -37,7 +42,7 @@ class DeA2C(A2CSettings, DecoupledAlgorithm):
         self,
         policy: str | type[BasePolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 7e-4,
+        learning_rate: float | Schedule | str = "auto",
         n_steps: int = 32,
         gamma: float = 0.99,
         gae_lambda: float = 0.95,
@@ -79,4 +84,14 @@ class DeA2C(A2CSettings, DecoupledAlgorithm):
         normalize_values: bool = True,
         scale_inputs: bool | str = "auto",
     ) -> None:
-        super().__init__(locals())
+        self._chooses_rate = learning_rate == "auto"
+        super().__init__(locals() | {"learning_rate": _USUAL_RATE if self._chooses_rate else learning_rate})
+
+    def _add_defaults(self) -> None:
+        """A2C takes one gradient step for each rollout, so it gains from long ones, which only small networks bear."""
+        super()._add_defaults()
+        if self._chooses_rate and self._is_small(_NARROW) and not (self.use_rms_prop or self.rms_prop_eps):
+            self.learning_rate = _QUICK_RATE
+            is_reshaped = self.explorer_kwargs.keys() & {"policy", "policy_kwargs", "use_rms_prop", "rms_prop_eps"}
+            if self.explorer_class == "a2c" and not is_reshaped:
+                vars(self)["explorer_kwargs"] = {"learning_rate": _EXPLORERS_QUICK_RATE, **self.explorer_kwargs}

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
 from sb3_derl import DeA2C
@@ -95,3 +97,22 @@ def test_correlated_noise_is_standard_normal_and_starts_anew_with_an_episode():
     second = noise.draw(0.9, rng)
     assert np.concatenate([first, second]).std(axis=1) == pytest.approx(1, abs=0.02)
     assert (first * second).mean(axis=1) == pytest.approx([0.9, 0], abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("settings", "rates"),
+    [
+        ({}, (5e-3, 3e-3)),
+        ({"explorer_kwargs": {"learning_rate": 0.1}}, (5e-3, 0.1)),
+        ({"explorer_kwargs": {"policy_kwargs": {"net_arch": [512]}}}, (5e-3, 1e-3)),
+        ({"explorer_class": "ppo"}, (5e-3, 1e-3)),
+        ({"learning_rate": 0.02}, (0.02, 1e-3)),
+        ({"policy_kwargs": {"net_arch": [64, 128]}}, (7e-4, 1e-3)),
+        ({"policy_kwargs": {"features_extractor_class": FlattenExtractor}}, (7e-4, 1e-3)),
+        ({"use_rms_prop": True}, (7e-4, 1e-3)),
+    ],
+)
+def test_only_a_narrow_mlp_gets_the_quick_rates_and_they_are_saved(settings, rates, tmp_path):
+    DeA2C("MlpPolicy", "CartPole-v1", **settings).save(tmp_path / "model")
+    model = DeA2C.load(tmp_path / "model", make_vec_env("CartPole-v1")).learn(80)
+    assert tuple(one.policy.optimizer.param_groups[0]["lr"] for one in (model.exploiter, model.explorer)) == rates

@@ -1,0 +1,11 @@
+# paper-scale at a size for a laptop, with our defaults beside the paper's methods.
+envs: [DeepSea-10-v0, Hallway-10-10-v0]
+methods:
+  A2C count: {algo: a2c, conf: paper/a2c-count}
+  DeA2C count: {algo: dea2c, conf: paper/dea2c-count}
+  Defaults: {algo: dea2c}
+grid: {intrinsic_coef: [0.01, 0.1, 1, 10, 100]}
+seeds: [0, 1, 2]
+n_episodes: 5000
+n_evaluations: 20
+n_eval_episodes: 1  # the tasks and the greedy policy are deterministic
