@@ -200,6 +200,6 @@ def _of_the_bonus(state: dict[str, Any], task: Diagnosis) -> Diagnosis | None:
             finding += f" Nothing predicts inputs {listed}."
             advice = 'Use intrinsic_reward="auto" with no settings, which leaves such inputs out.'
         else:
-            advice = f'{_NARROW} For noisy images, try intrinsic_reward="disagreement".'
+            advice = f'{_NARROW} For noisy images, try intrinsic_reward="noveld".'
         return Diagnosis("bonus_does_not_fade", f"{finding} {task.finding}", advice)
     return None

@@ -115,7 +115,7 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
         self._input_scaling, self._value_scaling = InputScaling(self.observation_space), ValueScaling()
         self.inspect()
         if self._scales_inputs:
-            self._input_scaling.trust(self.network.first_layers())
+            self._input_scaling.begin(self.network.first_layers())
         self.restart()
         self._scratch = None
 

@@ -21,6 +21,7 @@ _WARM_UP = 20_000  # steps, for which new weights follow the statistics rather t
 _MOST_DEVIATIONS = 5.0
 _ROWS = 64  # of each batch, which go into the statistics
 _VALUE_MEMORY = 0.9
+_FEW_STATES = 8  # a one-hot of this many needs no gain
 
 
 class _Moments:
@@ -95,7 +96,20 @@ class InputScaling:
             both = np.concatenate(list(both.values()), axis=1) if isinstance(both, dict) else both
             self._columns = th.from_numpy(both[0]).to(device), th.from_numpy(both[1]).to(device)
 
-    def trust(self, layers: list[Any]) -> None:
+    def begin(self, layers: list[Any]) -> None:
+        """Take new layers. A lone 1 among many zeros would barely move them, and all states would look alike."""
+
+        def gains(space: Any) -> np.ndarray:
+            count = space.n if isinstance(space, spaces.Discrete) else 1
+            return np.full(spaces.flatdim(space), math.sqrt(max(count / _FEW_STATES, 1)), np.float32)
+
+        in_order = self._space.values() if isinstance(self._space, dict) else [self._space]  # `leaves` would sort
+        gain = th.from_numpy(np.concatenate([gains(space) for space in in_order]))
+        for layer in layers:
+            layer.weight.detach()[:, : len(gain)].mul_(gain.to(layer.weight.device))
+        self._trust(layers)
+
+    def _trust(self, layers: list[Any]) -> None:
         """These weights are our own, and not ones that a user has put there."""
         self._fingerprint = sum(layer.weight.sum().item() for layer in layers) if self._steps < _WARM_UP else None
 
@@ -104,7 +118,7 @@ class InputScaling:
         """``layers`` take the observations in their first columns."""
         device, before = layers[0].weight.device, self._fingerprint
         if before is not None:
-            self.trust(layers)
+            self._trust(layers)
         follows = before is not None and before == self._fingerprint
         if not follows:
             self._settle(device)
@@ -119,7 +133,7 @@ class InputScaling:
             self._rewrite(layers, False)
             self._fingerprint = None
             if follows:
-                self.trust(layers)
+                self._trust(layers)
 
     def _rewrite(self, layers: list[Any], inward: bool) -> None:
         if self._columns is None:

@@ -16,7 +16,7 @@ from sb3_derl.data.payments import Outcome
 from sb3_derl.exploration.correlated_noise import CorrelatedNoise
 from sb3_derl.exploration.standings import Standings
 from sb3_derl.learning.scaling import InputScaling, ValueScaling
-from tests.helpers import Clock, vec
+from tests.helpers import Clock, Noise, vec
 
 
 def test_scaled_inputs_are_standard_and_the_layer_stays_the_same_function():
@@ -116,3 +116,12 @@ def test_only_a_narrow_mlp_gets_the_quick_rates_and_they_are_saved(settings, rat
     DeA2C("MlpPolicy", "CartPole-v1", **settings).save(tmp_path / "model")
     model = DeA2C.load(tmp_path / "model", make_vec_env("CartPole-v1")).learn(80)
     assert tuple(one.policy.optimizer.param_groups[0]["lr"] for one in (model.exploiter, model.explorer)) == rates
+
+
+def test_the_first_weights_of_a_wide_one_hot_start_larger():
+    space = spaces.Dict([("z", spaces.Discrete(200)), ("b", spaces.Discrete(4)), ("c", spaces.Box(0, 1, (2,)))])
+    scaled, plain = (
+        DeA2C("MultiInputPolicy", Noise(space), seed=0, scale_inputs=setting).policy.mlp_extractor.policy_net[0].weight
+        for setting in ("auto", False)
+    )
+    th.testing.assert_close(scaled, plain * th.tensor([5.0] * 200 + [1.0] * 6))  # sqrt(200 / 8)
