@@ -48,6 +48,7 @@ def sensitivity() -> Figure:
                 panel.plot(runs.groupby("value").average_return.mean(), "o-", color=colors[method], label=method)
                 panel.plot(runs.value, runs.average_return, ".", color=colors[method], alpha=0.3)
             panel.set(xscale="log", xlabel=labels[setting], title=env.removesuffix("-v0"))
+            panel.xaxis.set_major_formatter("{x:g}")
         panels[0].set_ylabel(f"{source}\nAverage return")
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     return figure

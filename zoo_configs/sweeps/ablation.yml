@@ -4,6 +4,7 @@ envs:
   field/MountainCar-v0: {n_timesteps: 200000, random: -200, mark: -130}
   field/NoisyDeepSea-v0: {n_timesteps: 60000, random: -0.005, mark: 0.9}
   Hallway-10-10-v0: {n_timesteps: 200000}
+  field/MultiRoom-v0: {n_timesteps: 500000, random: 0, mark: 0.6, deterministic: false}
 methods:
   Defaults: {algo: deppo}
   No frontier: {algo: deppo, hyperparams: {frontier_share: 0}}
