@@ -17,7 +17,8 @@ from sb3_derl.learning.actor_critic import A2CLearner
 from sb3_derl.learning.settings import A2CSettings
 from sb3_derl.rewards.registry import RewardChoice
 
-_USUAL_RATE, _QUICK_RATE, _EXPLORERS_QUICK_RATE = 7e-4, 5e-3, 3e-3
+_USUAL_RATE, _QUICK_RATE = 7e-4, 5e-3
+_QUICK_EXPLORER = {"learning_rate": 3e-3, "n_steps": 32}  # in step with the exploiter, so that both take whole batches
 _NARROW = 64
 
 
@@ -25,7 +26,8 @@ class DeA2C(A2CSettings, DecoupledAlgorithm):
     """An A2C exploiter learns from the explorer's steps, corrected for being off-policy.
 
     :param learning_rate: a number, or a function of the progress remaining, which runs from 1 to 0. ``"auto"`` is 5e-3
-        for Adam and an MLP up to 64 wide, whose A2C explorer then defaults to 3e-3, and otherwise A2C's own 7e-4.
+        for Adam and an MLP up to 64 wide, whose A2C explorer then defaults to 3e-3 and 32 steps. Otherwise it is
+        A2C's own 7e-4.
     :param correction: with rho the exploiter's probability of an action over the behaviour's: ``"importance"`` weights
         both losses by rho, ``"truncated"`` by min(1, rho), and ``"vtrace"`` is Espeholt et al. (2018). ``"optimistic"``
         is V-trace, except that an action which did better than expected has weight 1 in the policy loss.
@@ -94,4 +96,4 @@ class DeA2C(A2CSettings, DecoupledAlgorithm):
             self.learning_rate = _QUICK_RATE
             is_reshaped = self.explorer_kwargs.keys() & {"policy", "policy_kwargs", "use_rms_prop", "rms_prop_eps"}
             if self.explorer_class == "a2c" and not is_reshaped:
-                vars(self)["explorer_kwargs"] = {"learning_rate": _EXPLORERS_QUICK_RATE, **self.explorer_kwargs}
+                vars(self)["explorer_kwargs"] = _QUICK_EXPLORER | self.explorer_kwargs

@@ -57,6 +57,7 @@ class DeSAC(SACSettings, ReplayingAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
+        policy_delay: int = 2,
         intrinsic_reward: RewardChoice | None = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
         intrinsic_coef: float | Schedule | str = 1.0,

@@ -27,7 +27,7 @@ _PPO = {"learning_rate": 1e-3, "n_steps": 128, "batch_size": 256, "n_epochs": 4,
 _DQN = {"learning_rate": 1e-3, "buffer_size": 100_000, "batch_size": 128, "n_steps": 5, "train_freq": 10, "tau": 0.1}
 _DQN |= {"target_update_interval": 200, "exploration_initial_eps": 0.05, "exploration_final_eps": 0.05}
 _SAC = {"learning_rate": 1e-3, "batch_size": 128, "n_steps": 5, "tau": 0.02, "ent_coef": "auto_0.01"}
-_SAC |= {"train_freq": 8, "gradient_steps": 1}
+_SAC |= {"train_freq": 8, "gradient_steps": 1, "policy_delay": 1}
 #: Each kind's learner, and where its defaults differ from SB3's.
 EXPLORERS: dict[str, tuple[type[Learner], dict[str, Any]]] = {
     "a2c": (A2CLearner, {**_A2C, "use_rms_prop": None, "rms_prop_eps": None, "policy_kwargs": POLICY_DEFAULTS}),

@@ -20,13 +20,11 @@ class Targets(NamedTuple):
 def discounted_sum(terms: np.ndarray, discounts: np.ndarray) -> np.ndarray:
     """``sums[t] = terms[t] + discounts[t] * sums[t + 1]``, with nothing after the last step."""
     sums = np.array(terms, dtype=np.float32)
-    if sums.size == len(sums):  # for one environment, plain floats are several times faster than array rows
-        total, totals = 0.0, []
-        for term, discount in zip(sums.ravel().tolist()[::-1], np.ravel(discounts).tolist()[::-1], strict=True):
-            totals.append(total := term + discount * total)
-        return np.array(totals[::-1], dtype=np.float32).reshape(sums.shape)
-    for step in range(len(sums) - 2, -1, -1):
-        sums[step] += discounts[step] * sums[step + 1]
+    reach, span = np.array(discounts, dtype=np.float32), 1
+    while span < len(sums):  # each sum covers ``span`` terms, and ``reach`` is the discount across them
+        sums[:-span] += reach[:-span] * sums[span:]
+        reach[:-span] *= reach[span:]
+        span *= 2
     return sums
 
 

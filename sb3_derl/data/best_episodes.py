@@ -16,6 +16,7 @@ _BATCH_SIZE = 16
 _TIE = 1e-6
 _MOST_STRAYING = 0.25
 _ENOUGH_REPEATS = 40
+_SPAN = 20  # episodes, of the running share that equal the best
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,22 @@ class Examples:
         return returns
 
 
+def _agreement(own: list[Any], other: list[Any]) -> int:
+    """For how many items two lists begin alike."""
+    if own != other:
+        for index, (first, second) in enumerate(zip(own, other, strict=False)):
+            if first != second:
+                return index
+    return min(len(own), len(other))
+
+
 class BestEpisodes:
     """Keeps the few episodes with the highest task return.
 
     An episode may owe its return to luck, so imitation stops ``lifetime`` gradient steps after the last new one
     was kept. It stops sooner if the same actions from the same start earn less, or often lead elsewhere. The
-    episodes then stay as a record to beat, and ordinary learning keeps or undoes what was copied.
+    episodes then stay as a record to beat, and ordinary learning keeps or undoes what was copied. It also rests
+    while most episodes equal the best one, since there is then nothing to learn from that.
     """
 
     def __init__(self, view: StorageView) -> None:
@@ -51,10 +62,17 @@ class BestEpisodes:
         self.kept: list[dict[str, Any]] = []  # best first
         self._steps_left = 0
         self._repeated = self._strayed = 0  # kept steps that were taken again, and those that then led elsewhere
+        self._equalled = 0.0
         self._table: dict[str, Any] | None = None
 
+    @property
+    def _is_wanted(self) -> bool:
+        return self._steps_left > 0 and self._equalled < 0.5
+
     def add(self, episode: Episode, lifetime: int) -> None:
-        if self._steps_left and episode.is_whole and any(self._shows_luck(episode, kept) for kept in self.kept):
+        lead = episode.task_return - self.kept[0]["task_return"] if self.kept else np.inf
+        self._equalled = 0.0 if lead > _TIE else self._equalled + ((lead >= -_TIE) - self._equalled) / _SPAN
+        if self._is_wanted and episode.is_whole and any(self._shows_luck(episode, kept) for kept in self.kept):
             self._steps_left = 0
         if len(self.kept) == _EPISODES and episode.task_return <= self.kept[-1]["task_return"] + _TIE:
             return
@@ -73,21 +91,20 @@ class BestEpisodes:
         if episode.start_key != kept["keys"][0]:
             return False
         shared = min(episode.length, len(kept["actions"]))
-        same = (episode.actions[:shared] == kept["actions"][:shared]).reshape(shared, -1).all(axis=1)
-        if same.all() and episode.task_return < kept["task_return"] - _TIE:
+        same = _agreement(episode.actions.tolist(), kept["actions"].tolist())
+        if same == shared and episode.task_return < kept["task_return"] - _TIE:
             return True
-        for step in range(1, shared if same.all() else same.argmin() + 1):
-            self._repeated += 1
-            if episode.keys[step] != kept["keys"][step]:
-                self._strayed += 1
-                break
+        if repeated := min(same, shared - 1):
+            arrived = _agreement(episode.keys[1 : repeated + 1], kept["keys"][1 : repeated + 1])
+            self._repeated += min(arrived + 1, repeated)
+            self._strayed += arrived < repeated
         return self._strayed > _MOST_STRAYING * max(self._repeated, _ENOUGH_REPEATS)
 
     def sample(self, gamma: float, rng: np.random.Generator) -> Examples | None:
         """Steps from the better of two random episodes each, or ``None`` if imitation has stopped."""
-        if not self._steps_left:
+        is_wanted, self._steps_left = self._is_wanted, max(self._steps_left - 1, 0)
+        if not is_wanted:
             return None
-        self._steps_left -= 1
         if self._table is None or self._steps_left % 100 == 0:  # the scale of normalised rewards drifts
             self._table = self._tabulate(gamma)
         table, view = self._table, self._view
@@ -124,8 +141,9 @@ class BestEpisodes:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        return {"kept": self.kept, "steps_left": self._steps_left, "repeated": self._repeated, "strayed": self._strayed}
+        tallies = {"repeated": self._repeated, "strayed": self._strayed, "equalled": self._equalled}
+        return {"kept": self.kept, "steps_left": self._steps_left, **tallies}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.kept, self._steps_left, self._table = state["kept"], state["steps_left"], None
-        self._repeated, self._strayed = state["repeated"], state["strayed"]
+        self._repeated, self._strayed, self._equalled = state["repeated"], state["strayed"], state.get("equalled", 0.0)

@@ -13,6 +13,7 @@ from sb3_derl.data.transitions import Transitions
 
 #: Of a longer episode, only this many last steps are kept.
 MAX_STEPS = 1_000
+_SHORT = 32  # so many keys cost hardly more than one
 _OPEN_BYTES, _EPISODE_BYTES = 192 * 2**20, 4 * 2**20
 
 
@@ -61,6 +62,8 @@ class Episode:
 
     @cached_property
     def start_key(self) -> bytes:
+        if self.length <= min(_SHORT, self.max_steps):
+            return self.keys[0]
         _, raw, part = self.pieces[0]
         return self.state_keys(take(raw.observations, (part.start, self.env)), 1)[0]
 

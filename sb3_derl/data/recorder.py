@@ -20,11 +20,12 @@ def raw_observation_space(env: VecEnv) -> Any:
     return (normalizer.venv if normalizer is not None and normalizer.norm_obs else env).observation_space
 
 
-def _check_finite(what: str, batch: Any, timestep: int, first_env: int = 0) -> None:
+def _check_finite(what: str, batch: Any, timestep: int, env: int | None = None) -> None:
+    """``batch`` has a row for each environment, unless it is that of ``env`` alone."""
     for array in leaves(batch):
         array = np.asarray(array)
         if array.dtype.kind == "f" and not math.isfinite(np.vdot(array, array)) and not np.isfinite(array).all():
-            index = first_env + np.argwhere(~np.isfinite(np.atleast_1d(array)))[0, 0]
+            index = np.argwhere(~np.isfinite(array))[0, 0] if env is None else env
             raise ValueError(f"Environment {index} returned a NaN or infinite {what} at step {timestep}")
 
 
@@ -110,7 +111,7 @@ class Recorder:
         ended = [env for env, done in enumerate(dones.tolist()) if done]
         for env in ended:
             terminal, raw_terminal = self._terminals(step, env, infos[env], observations)
-            _check_finite("observation", each(lambda x: np.asarray(x)[None], raw_terminal), timestep, env)
+            _check_finite("observation", raw_terminal, timestep, env)
             self._seen.terminals[step, env], self._raw.terminals[step, env] = terminal, raw_terminal
             if infos[env].get("TimeLimit.truncated", False):
                 self._timeouts.append((step, env))

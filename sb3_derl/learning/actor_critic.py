@@ -21,6 +21,7 @@ from sb3_derl.learning import losses
 from sb3_derl.learning.learner import Learner, Rollout
 from sb3_derl.learning.networks import ActorCriticNetwork, Evaluation, actor_critic_network
 from sb3_derl.learning.rollout_view import RolloutView
+from sb3_derl.learning.scaling import shared_error
 from sb3_derl.learning.settings import SOFT, A2CSettings, OnPolicySettings, PPOSettings
 
 
@@ -111,6 +112,9 @@ class ActorCritic(OnPolicySettings, Learner, OnPolicyAlgorithm):
         self.end_rollout()
         self._steps = 0
         self._train_on(self._view.edited if self._view else self._whole())
+        if self._scales_values:
+            (head,) = self.network.value_heads()
+            head.bias.detach().add_(self.tensor(self._shared_error / self.network.unit))
 
     @abstractmethod
     def _train_on(self, rollout: Rollout) -> None: ...
@@ -161,13 +165,17 @@ class ActorCritic(OnPolicySettings, Learner, OnPolicyAlgorithm):
         if self._view:
             self._view.apply(targets)
         self._observe_targets(returns)
+        values, returns = as_array(now.values), returns.reshape(size, -1)
+        if self._scales_values:  # the bias gets this part after the update, and the other weights learn the rest
+            self._shared_error = shared_error(returns - values, value_weights)
+            returns = returns - self._shared_error
         self.latest = Batch(
             observations,
             actions,
-            as_array(now.values),
+            values,
             as_array(now.log_probs) if rollout.correction else rollout.log_probs.reshape(size),
             advantages.reshape(size),
-            returns.reshape(size, -1),
+            returns,
             None if policy_weights is None else policy_weights.reshape(size),
             None if value_weights is None else value_weights.reshape(size, 1),
         )
@@ -194,9 +202,12 @@ class ActorCritic(OnPolicySettings, Learner, OnPolicyAlgorithm):
         return advantages if weights is None else advantages * weights
 
     def imitation_loss(self, examples: Examples) -> th.Tensor:
-        now = self.network.evaluate(self.inputs(examples.observations), self.action_tensor(examples.actions))
+        inputs = self.inputs(examples.observations)
+        log_probs = self.network.log_probs(inputs, self.action_tensor(examples.actions))
+        with th.no_grad():
+            values = self.network.values(inputs)[:, 0]
         returns = self.tensor(examples.returns(lambda states: self.values(states)[:, 0]))
-        return losses.self_imitation_loss(now.log_probs, now.values[:, 0], returns) / self.network.unit
+        return losses.self_imitation_loss(log_probs, values, returns) / self.network.unit
 
     @th.no_grad()
     def values(self, observations: Observations) -> np.ndarray:

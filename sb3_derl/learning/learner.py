@@ -206,7 +206,7 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
         with self.random, ExitStack() as stack:
             if self._scales_inputs:
                 stack.enter_context(self._input_scaling.entered(self.network.first_layers()))
-            if self.normalize_values and self._may_scale_values:
+            if self._scales_values:
                 self.network.unit = stack.enter_context(self._value_scaling.entered(self.network.value_heads()))
                 stack.callback(setattr, self.network, "unit", 1.0)
             self._update()
@@ -215,6 +215,10 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
             self._record(learning_rate=learning_rate, n_updates=self._n_updates)
             self._record(**{name: loss.item() for name, loss in self._losses.items()})
             self._losses = {}
+
+    @property
+    def _scales_values(self) -> bool:
+        return self.normalize_values and self._may_scale_values
 
     def _observe_targets(self, targets: np.ndarray) -> None:
         if self.normalize_values:

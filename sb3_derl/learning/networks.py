@@ -172,6 +172,10 @@ class MlpActorCritic(ActorCriticNetwork):
         choices: Any = self._choices(inputs)
         return Evaluation(self.values(inputs), choices.log_prob(actions).sum(dim=1), choices.entropy().sum(dim=1))
 
+    def log_probs(self, inputs: Any, actions: th.Tensor) -> th.Tensor:
+        choices: Any = self.choices(inputs)
+        return choices.log_prob(actions).sum(dim=1) if self._gaussian else of_actions(choices[0], actions)
+
     def _values(self, inputs: Any) -> th.Tensor:
         return self._critic(inputs)
 

@@ -21,6 +21,7 @@ _WARM_UP = 20_000  # steps, for which new weights follow the statistics rather t
 _MOST_DEVIATIONS = 5.0
 _ROWS = 64  # of each batch, which go into the statistics
 _VALUE_MEMORY = 0.9
+_FEW_STEPS = 16  # a batch of this many says as much about its own states as about all
 _FEW_STATES = 8  # a one-hot of this many needs no gain
 
 
@@ -156,6 +157,16 @@ class InputScaling:
             if part:
                 vars(part).update(saved)
         self._steps, self._batches, self._fingerprint = state["steps"], state["batches"], None
+
+
+def shared_error(errors: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """The part of the value errors, ``[steps, heads]``, that all states have in common: their mean, shrunk toward 0.
+
+    It belongs in the head's bias. Left to the gradient, a cost on every step makes all the head's weights negative.
+    A ReLU network then expects the worst of any state far from the usual ones, and the policy learns to keep still.
+    """
+    weights = np.ones(len(errors), np.float32) if weights is None else weights.ravel()
+    return weights.dot(errors) / (weights.sum() + _FEW_STEPS)
 
 
 class ValueScaling:

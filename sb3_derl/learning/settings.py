@@ -57,7 +57,8 @@ class LearnerSettings:
     :param gamma: the discount.
     :param policy_kwargs: the policy's arguments, merged key by key over ours.
     :param max_grad_norm: where the gradient is clipped.
-    :param normalize_values: learn values in units of their recent size, so that large rewards do no harm.
+    :param normalize_values: learn values in units of their recent size, so that large rewards do no harm. An
+        actor-critic also takes the error that all states share straight into its value head's bias.
     :param use_sde: explore with gSDE, for Box actions.
     :param sde_sample_freq: the steps between two draws of gSDE's noise. -1 draws once for each rollout.
     """
@@ -174,8 +175,10 @@ class SACSettings(OffPolicySettings):
     :param ent_coef: the temperature: a number, ``"auto"`` to learn it, or ``"auto_0.1"`` to start from 0.1.
     :param target_entropy: what a learned temperature aims at. ``"auto"`` is minus the size of an action.
     :param use_sde_at_warmup: ignored, with a warning: the explorer acts from the first step.
+    :param policy_delay: the critics' gradient steps for each of the actor and the temperature. SAC's is 1.
     """
 
+    policy_delay = Setting(integer)
     action_noise = Setting(anything)
     ent_coef = Setting(_temperature)
     target_entropy = Setting(lambda name, value: value if value == "auto" else number(name, read_numbers(value)))

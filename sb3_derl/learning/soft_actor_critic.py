@@ -66,23 +66,27 @@ class SACLearner(SACSettings, OffPolicy, SAC):  # type: ignore[misc]
         if self.use_sde:
             self.actor.reset_noise()
         inputs = self.inputs(sample.observations)
-        actions, log_probs = network.sample(inputs)
-        if isinstance(self.ent_coef, str):
-            loss = losses.temperature_loss(self.log_ent_coef, log_probs, self._entropy_target())
-            self._descend_temperature(self.ent_coef_optimizer, loss)
-            self._losses["ent_coef_loss"] = loss
+        own = network.sample(inputs) if self._n_updates % self.policy_delay == 0 else None
 
         targets = returns + sample.last_discounts * self._state_values(sample.last_observations, temperature)
         self._observe_targets(targets)
         critic_loss = losses.critics_loss(network.values(inputs, self.tensor(sample.actions)), self.tensor(targets))
         self._descend_critics(self.critic.optimizer, critic_loss)
+        self._losses.update(critic_loss=critic_loss, ent_coef=np.float64(temperature))
 
-        actor_loss = losses.soft_policy_loss(log_probs, network.values(inputs, actions), temperature)
-        self._descend(self.actor.optimizer, self._with_terms(actor_loss, sample.observations, inputs))
+        if own is not None:
+            actions, log_probs = own
+            self._losses["actor_loss"] = loss = losses.soft_policy_loss(
+                log_probs, network.values(inputs, actions), temperature
+            )
+            self._descend(self.actor.optimizer, self._with_terms(loss, sample.observations, inputs))
+            if isinstance(self.ent_coef, str):
+                loss = losses.temperature_loss(self.log_ent_coef, log_probs, self._entropy_target())
+                self._descend_temperature(self.ent_coef_optimizer, loss)
+                self._losses["ent_coef_loss"] = loss
         if self._n_updates % self.target_update_interval == 0:
             follow_softly(*self._both_networks, self.tau)
             follow_softly(self.batch_norm_stats_target, self.batch_norm_stats, 1.0)
-        self._losses.update(critic_loss=critic_loss, actor_loss=actor_loss, ent_coef=np.float64(temperature))
 
     @th.no_grad()
     def _state_values(self, observations: Observations, temperature: float) -> np.ndarray:

@@ -15,8 +15,14 @@ from sb3_derl.common.cells import Cells, Survey
 from sb3_derl.data.payments import Outcome
 from sb3_derl.exploration.correlated_noise import CorrelatedNoise
 from sb3_derl.exploration.standings import Standings
-from sb3_derl.learning.scaling import InputScaling, ValueScaling
-from tests.helpers import Clock, Noise, vec
+from sb3_derl.learning.scaling import InputScaling, ValueScaling, shared_error
+from tests.helpers import PLAIN, Clock, Noise, vec
+
+
+class Charging(Noise):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, -2.0, *rest
 
 
 def test_scaled_inputs_are_standard_and_the_layer_stays_the_same_function():
@@ -42,6 +48,22 @@ def test_value_heads_learn_in_units_of_their_targets():
         assert unit == 64 and (64 * head(th.ones(2))).equal(start(th.ones(2)))
         head.bias.data += 1
     assert head.bias.item() == pytest.approx(start.bias.item() + 64) and head.weight.equal(start.weight)
+
+
+def test_the_shared_error_is_a_weighted_mean_that_few_steps_shrink():
+    errors = np.float32([[3, 1], [-1, 1]] * 8)
+    assert shared_error(errors, None).tolist() == [0.5, 0.5]
+    assert shared_error(errors, np.float32([6, 0] * 8)).tolist() == [2.25, 0.75]
+
+
+def test_the_shared_error_goes_to_the_bias_and_only_the_rest_to_the_gradient():
+    sgd = {"policy_kwargs": {"optimizer_class": th.optim.SGD}, "learning_rate": 0.1, "max_grad_norm": 1e9}
+    own = {**PLAIN, "exploiter_share": 1, "normalize_values": True, "n_steps": 48, "gamma": 0, "device": "cpu"}
+    model = DeA2C("MlpPolicy", Charging(), **sgd, **own)
+    model.policy.value_net.weight.data[:] = 0
+    model.learn(48)
+    # Every error is -2. The bias gets 48 / 64 of that, and then a step of 0.1 along the rest.
+    assert model.policy.value_net.bias.item() == pytest.approx(-1.5 - 0.1 * 0.5)
 
 
 def surveyed():

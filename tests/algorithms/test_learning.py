@@ -58,6 +58,11 @@ def test_the_defaults_solve_deep_sea_under_another_mapping(cls, n_envs):
     assert returns(cls, "DeepSea-14-v0", 25_000, n_envs, env_kwargs={"mapping_seed": 7}) == [pytest.approx(0.99)]
 
 
+@pytest.mark.parametrize("cls", [DeA2C, DePPO])
+def test_a_cost_on_every_step_does_not_teach_the_defaults_to_keep_still(cls):
+    assert np.median(returns(cls, "Acrobot-v1", 30_000, episodes=5)) > -150
+
+
 def test_the_defaults_do_not_copy_luck():
     assert returns(DeA2C, Lottery, 30_000, episodes=20) == pytest.approx([1.0] * 20)
 

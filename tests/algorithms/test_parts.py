@@ -150,9 +150,23 @@ def test_imitation_stops_when_the_same_actions_earn_less(start, actions, stops):
 @pytest.mark.parametrize(("strays", "stops"), [(1, False), (5, True)])
 def test_imitation_stops_when_the_same_actions_often_lead_elsewhere(strays, stops):
     best = BestEpisodes(StorageView(None, None, STATES))
+    record = walk([7, 1, 3], dones=[1])  # which none of the others equals
+    record.rewards[1] = 1
+    best.add(*episodes(record), 20)
     for middle in [1] * 4 + ([2] * strays + [1] * (10 - strays)) * 3:
         best.add(*episodes(walk([0, middle, 3], dones=[1])), 20)
     assert (best.sample(0.5, np.random.default_rng(0)) is None) == stops
+
+
+def test_imitation_rests_while_most_episodes_equal_the_best():
+    best, imitates = BestEpisodes(StorageView(None, None, STATES)), []
+    for start, reward in enumerate([1] * 15 + [0] + [1] * 3 + [2]):
+        steps = walk([start % 8, 1, 3], dones=[1], actions=[reward % 2, 0])
+        steps.rewards[1] = reward
+        best.add(*episodes(steps), 100)
+        imitates.append(best.sample(0.5, np.random.default_rng(0)) is not None)
+    # 1 - 0.95 ** 14 is the first share over a half. One failure takes it back under, and a new record to 0.
+    assert imitates == [True] * 14 + [False, True, False, False, False, True]
 
 
 @pytest.mark.parametrize("cls", [DeA2C, DeDQN])

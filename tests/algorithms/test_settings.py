@@ -51,6 +51,7 @@ OTHERS = {
     **dict.fromkeys(("rollout_buffer_class", "replay_buffer_class"), BaseBuffer),
     **{f"{name}_kwargs": {"a": 1} for name in ("policy", "explorer", "intrinsic_reward", "rollout_buffer")},
     "replay_buffer_kwargs": {"a": 1},
+    "policy_delay": 3,
     "episodic_intrinsic": True,
     "use_masking": True,
     "use_sde_at_warmup": True,

@@ -197,7 +197,8 @@ def test_updates_equal_stock_sac(changes, shortcuts_off, monkeypatch):
     settings = {"learning_rate": 0.01, "tau": 0.3, "ent_coef": "auto_0.5", "n_steps": 3, "seed": 0, **changes}
     env = vec(Noise, action_space=ACTION_SPACES["box2x3"])
     steady = {"optimizer_kwargs": {"eps": 1e-3}}  # with its own epsilon, Adam magnifies a 0's rounding
-    ours = DeSAC("MlpPolicy", env, learning_starts=999, device="cpu", policy_kwargs=steady, **settings, **PLAIN)
+    own = {**PLAIN, "learning_starts": 999, "policy_delay": 1}
+    ours = DeSAC("MlpPolicy", env, device="cpu", policy_kwargs=steady, **settings, **own)
     ours.learn(60)
     stock = SAC("MlpPolicy", env, buffer_size=10, device="cpu", policy_kwargs=dict(ours.policy_kwargs), **settings)
     stock.set_logger(Logger(None, []))
@@ -219,6 +220,13 @@ def test_updates_equal_stock_sac(changes, shortcuts_off, monkeypatch):
             )
     assert (weights(stock.policy) - before).abs().max() > 0.02
     th.testing.assert_close(weights(ours.policy), weights(stock.policy), atol=1e-4, rtol=0)
+
+
+def test_the_actor_and_the_temperature_wait_for_the_critics():
+    model = DeSAC("MlpPolicy", "Pendulum-v1", learning_starts=999, policy_delay=3, device="cpu").learn(16)
+    model.train(7, 8)
+    optimizers = model.critic.optimizer, model.actor.optimizer, model.exploiter.ent_coef_optimizer
+    assert [next(iter(optimizer.state.values()))["step"].item() for optimizer in optimizers] == [7, 3, 3]
 
 
 def test_a_double_n_step_prioritised_loss():
