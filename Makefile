@@ -26,8 +26,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/watching.py
-	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/time_to_mark.py
+	$(BIN)/python benchmarks/speed.py
 
 docs: $(INSTALLED)
 	$(BIN)/pip install --quiet --editable '.[docs]'

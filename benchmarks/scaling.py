@@ -8,8 +8,10 @@ import resource
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from typing import Any
 
-from speed import A2C, OUR_ALGOS, make_vec_env, preset
+from speed import A2C, OUR_ALGOS, DeSAC, make_vec_env, preset
 
 STEPS = 10_000
 
@@ -25,9 +27,22 @@ def measure(method: str, task: str, n_envs: int, steps: int, env_kwargs: dict) -
     return {"step": seconds / model.num_timesteps, "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
 
 
-def run(method: str, task: str = "DeepSea-v0", n_envs: int = 4, steps: int = STEPS, **env_kwargs: int) -> dict:
-    case = json.dumps([method, task, n_envs, steps, env_kwargs])
+def measure_replay(size: int) -> dict[str, float]:
+    """DeSAC, once its replay is full."""
+    model = DeSAC("MlpPolicy", make_vec_env("Pendulum-v1", 8), buffer_size=size, learning_starts=size, seed=0)
+    model.learn(size, log_interval=None)
+    start = time.process_time()
+    model.learn(STEPS, log_interval=None, reset_num_timesteps=False)
+    return {"step": (time.process_time() - start) / STEPS, "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
+
+
+def apart(function: Callable, *arguments: Any) -> dict:
+    case = json.dumps([function.__name__, *arguments])
     return json.loads(subprocess.run([sys.executable, __file__, case], check=True, capture_output=True).stdout)
+
+
+def run(method: str, task: str = "DeepSea-v0", n_envs: int = 4, steps: int = STEPS, **env_kwargs: int) -> dict:
+    return apart(measure, method, task, n_envs, steps, env_kwargs)
 
 
 def main() -> None:
@@ -40,17 +55,18 @@ def main() -> None:
 
     print("\n| Ten times the | Time per step | Peak memory |\n|---|---|---|")
     usual = run("dea2c")
-    for name, change in {
-        "steps": {"steps": 10 * STEPS},
-        "environments": {"n_envs": 40},
-        "observation size": {"size": 32},
+    for name, (smaller, larger) in {
+        "steps": (usual, run("dea2c", steps=10 * STEPS)),
+        "environments": (usual, run("dea2c", n_envs=40)),
+        "observation size": (usual, run("dea2c", size=32)),
+        "replay size": (apart(measure_replay, 2 * STEPS), apart(measure_replay, 20 * STEPS)),
     }.items():
-        larger = run("dea2c", **change)
-        print(f"| {name} | {larger['step'] / usual['step']:.2f} | {larger['peak'] / usual['peak']:.2f} |")
+        print(f"| {name} | {larger['step'] / smaller['step']:.2f} | {larger['peak'] / smaller['peak']:.2f} |")
 
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        print(json.dumps(measure(*json.loads(sys.argv[1]))))
+        function, *arguments = json.loads(sys.argv[1])
+        print(json.dumps(globals()[function](*arguments)))
     else:
         main()

@@ -1,7 +1,8 @@
 """Our steps per CPU second over stock SB3's, on one thread.
 
 Both models are built once and warmed up. They then take turns to train for the same number of steps, and each
-pair of turns gives a ratio. Usage: python benchmarks/speed.py [--pairs N] [WORD ...], where words pick rows.
+pair of turns gives a ratio. The limit is the speed of stepping the environments alone. Where sbx is installed, it
+gets rows too. Usage: python benchmarks/speed.py [--pairs N] [--defaults] [WORD ...], where words pick rows.
 """
 
 import argparse
@@ -11,10 +12,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
 
+import numpy as np
 from stable_baselines3 import A2C, PPO, SAC
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
@@ -27,12 +32,12 @@ from sb3_derl.zoo.registration import OUR_ALGOS
 TASKS = ("DeepSea-10-v0", "DeepSea-30-v0", "Hallway-10-10-v0")
 #: A paper preset's two learners may take 1.5 times as long as one stock A2C.
 PRESET = 0.67
-Trainer = Callable[[int], Any]
+Trainer = partial  # of a model's learn
 
 
 class Row(NamedTuple):
     name: str
-    target: float
+    target: float | None
     steps: int
     ours: Callable[[], Trainer]
     stock: Callable[[], Trainer]
@@ -60,20 +65,31 @@ def default_ppo(task: str, reward: str | None) -> Trainer:
     return trainer(PPO(policy, env, seed=0, device="cpu"), reward and IntrinsicRewardCallback(reward))
 
 
-def rows() -> Iterator[Row]:
-    for ours, stock, task, n_envs, settings, target, steps in [
-        (DeA2C, A2C, "DeepSea-14-v0", 4, {"n_steps": 32}, 3, 4096),
-        (DePPO, PPO, "CartPole-v1", 4, {}, 5, 8192),
-        (DeSAC, SAC, "Pendulum-v1", 1, {}, 5, 200),
-    ]:
+def bonus_row(task: str, reward: str, target: float) -> Row:
+    ours, stock = partial(default_ppo, task, reward), partial(default_ppo, task, None)
+    return Row(f"PPO + {reward} / PPO, {task}", target, 2048, ours, stock)
+
+
+def default_rows() -> Iterator[Row]:
+    cases = [
+        ("DeA2C", DeA2C, A2C, "DeepSea-14-v0", 4, {"n_steps": 32}, 3, 4096),
+        ("DePPO", DePPO, PPO, "CartPole-v1", 4, {}, 5, 8192),
+        ("DeSAC", DeSAC, SAC, "Pendulum-v1", 1, {}, 5, 200),
+    ]
+    for name, ours, stock, task, n_envs, settings, target, steps in cases:
         models = partial(on_task, ours, task, {}, n_envs), partial(on_task, stock, task, settings, n_envs)
-        yield Row(f"{ours.__name__} / {stock.__name__}, {task}", target, steps, *models)
-    bonuses = [("MountainCar-v0", "auto", 0.95), ("field/MultiRoom-v0", "auto", 0.95)]
+        yield Row(f"{name} / {stock.__name__}, {task}", target, steps, *models)
+    yield from (bonus_row(task, "auto", 0.95) for task in ("MountainCar-v0", "field/MultiRoom-v0"))
+    for _, _, stock, task, n_envs, _, _, steps in cases[1:] if find_spec("sbx") else ():
+        models = (
+            partial(on_task, cls, task, {}, n_envs) for cls in (getattr(import_module("sbx"), stock.__name__), stock)
+        )
+        yield Row(f"sbx's {stock.__name__} / {stock.__name__}, {task}", None, steps, *models)
+
+
+def other_rows() -> Iterator[Row]:
     for task, targets in [("MountainCar-v0", (0.95, 0.97, 0.92, 0.92)), ("Pong", (0.95, 0.85, 0.8, 0.8))]:
-        bonuses += [(task, *pair) for pair in zip(("count", "rnd", "icm", "ride"), targets, strict=True)]
-    for task, reward, target in bonuses:
-        ours, stock = partial(default_ppo, task, reward), partial(default_ppo, task, None)
-        yield Row(f"PPO + {reward} / PPO, {task}", target, 2048, ours, stock)
+        yield from (bonus_row(task, *pair) for pair in zip(("count", "rnd", "icm", "ride"), targets, strict=True))
     for task in TASKS:
         for name, steps in [("dea2c-count", 2000), ("dea2c-icm", 1200), ("dedqn-count", 1200)]:
             ours = partial(on_task, OUR_ALGOS[name.partition("-")[0]], task, preset(name, task))
@@ -90,14 +106,25 @@ def cpu_seconds(train: Trainer, steps: int) -> float:
     return time.process_time() - start
 
 
+def limit(train: Trainer, steps: int) -> float:
+    """The steps per CPU second of a model's environments, with random actions."""
+    env = train.func.__self__.get_env()
+    actions = np.array([[env.action_space.sample() for _ in range(env.num_envs)] for _ in range(max(steps, 2048))])
+    start = time.process_time()
+    for action in actions:
+        env.step(action)
+    return len(actions) * env.num_envs / (time.process_time() - start)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the rows whose names hold all of these")
     parser.add_argument("--pairs", type=int, help="pairs of turns (default: 9; on Pong 1, with no warm-up)")
+    parser.add_argument("--defaults", action="store_true", help="leave out the other rewards and the presets")
     args = parser.parse_args()
     missed = 0
-    print("| Ours / baseline | Ratio | Range | Target | Our steps/s |\n|---|---|---|---|---|")
-    for row in rows():
+    print("| Ours / baseline | Ratio | Range | Target | Steps/s | Share of the limit |\n|---|---|---|---|---|---|")
+    for row in [*default_rows(), *(() if args.defaults else other_rows())]:
         if not all(word in row.name for word in args.words):
             continue
         slow = "Pong" in row.name  # a turn takes half a minute
@@ -108,10 +135,10 @@ def main() -> int:
         times = [(cpu_seconds(ours, row.steps), cpu_seconds(stock, row.steps)) for _ in range(pairs)]
         ratios = [theirs / own for own, theirs in times]
         ratio, speed = statistics.median(ratios), row.steps / statistics.median(own for own, _ in times)
-        missed += ratio < row.target
-        verdict = f"{row.target}{'' if ratio >= row.target else ' (missed)'}"
-        print(f"| {row.name} | {ratio:.2f} | {min(ratios):.2f} to {max(ratios):.2f} | {verdict} | {speed:,.0f} |")
-        sys.stdout.flush()
+        missed += (is_missed := ratio < (row.target or 0))
+        verdict, share = f"{row.target or ''}{' (missed)' * is_missed}", speed / limit(stock, row.steps)
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"| {row.name} | {ratio:.2f} | {spread} | {verdict} | {speed:,.0f} | {share:.1%} |", flush=True)
     return int(missed > 0)
 
 
