@@ -1,6 +1,6 @@
 """The public API, pinned in api.txt, which `python -m tests.test_api > tests/api.txt` writes.
 
-api-1.0.txt is what that release had. A learning default may change, but no name, position or other default may.
+Each api-VERSION.txt is what that release had. Learning defaults may change. Names, positions and others may not.
 """
 
 import argparse
@@ -19,6 +19,9 @@ from sb3_derl.algorithms.explorers import EXPLORERS
 from sb3_derl.cli.parser import make_parser
 from sb3_derl.rewards.registry import _REWARDS
 from sb3_derl.zoo.configs import SHIPPED
+
+#: Shared between our own classes, and no promise to users.
+INTERNAL = {"main_class"}
 
 
 def is_ours(value):
@@ -49,7 +52,7 @@ def constructor(cls):
 
 def members(cls):
     for name, member in inspect.getmembers(cls, lambda member: callable(member) or isinstance(member, property)):
-        if not name.startswith("_") and is_ours(getattr(member, "fget", member)):
+        if not name.startswith("_") and name not in INTERNAL and is_ours(getattr(member, "fget", member)):
             yield f".{name}" + ("" if isinstance(member, property) else signature(member))
 
 
@@ -92,14 +95,15 @@ def test_the_api_is_the_pinned_one():
     assert sorted(api()) == Path(__file__).with_name("api.txt").read_text().splitlines()
 
 
-def test_all_of_version_1_0_is_still_there():
+@pytest.mark.parametrize("version", ["1.0", "1.1"])
+def test_all_of_a_released_version_is_still_there(version):
     def without_learning_defaults(line):
         learns = re.match(r"sb3_derl\.(De|Dual|IntrinsicRewardCallback|VecIntrinsicReward)\w*\(", line)
         return re.sub("=.*", "", line) if learns else line
 
     now = set(map(without_learning_defaults, api()))
     now |= {re.sub(r"argument \d+: ", "", line) for line in now}  # an argument with a position also has a name
-    released = Path(__file__).with_name("api-1.0.txt").read_text().splitlines()
+    released = Path(__file__).with_name(f"api-{version}.txt").read_text().splitlines()
     assert [line for line in map(without_learning_defaults, released) if line not in now] == []
 
 

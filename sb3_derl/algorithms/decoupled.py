@@ -56,7 +56,7 @@ class DecoupledAlgorithm(CollectingAlgorithm):
     :param frontier_share: the share of the explorer's episodes that begin by going back to an untried action.
     :param repeat_prob: in half of the episodes, the chance at each step of holding a random action for a while.
     :param imitation_coef: the weight of the exploiter's imitation of the best episodes.
-    :param imitation_steps: for how many gradient steps it imitates them after a new one is found.
+    :param imitation_steps: for how many gradient steps, at most, it imitates them after a new one is found.
     :param use_masking: obey the environment's ``action_masks()``, as sb3-contrib's MaskablePPO does.
     :param noise_correlation: for Box actions, that of a Gaussian policy's noise from one step to the next.
     :param scale_inputs: for an MLP. ``"auto"`` trains it as if its inputs were standardised. ``True`` divides the

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sb3_derl.common.storage import check_stamp
+
 #: The attribute of a stock model that holds what was watched, and so a name in saved files.
 STATE = "exploration_state"
+KIND = "record of exploration"
 _WINDOWS = 8
 _FEWEST_EPISODES = 5
 _LEARNED_SHARE = 0.5
@@ -92,6 +95,7 @@ def diagnosis_of(state: dict[str, Any] | None) -> Diagnosis:
     if state is None:
         advice = "Train with callback=ExplorationCallback(), or with one of the decoupled algorithms."
         return Diagnosis("unknown", "Nothing was recorded of this model's exploration.", advice)
+    check_stamp(state, KIND, f"The model's {STATE}")
     windows = _windows(state) if len(state["periods"]) else []
     if not windows and (state["first_reward_step"] is not None or not len(state["periods"])):
         return Diagnosis("unknown", f"Too few episodes have ended in {state['steps']:,} steps.", "Train for longer.")

@@ -9,10 +9,12 @@ from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
 from sb3_derl.common.arrays import flatten, leaves
+from sb3_derl.common.storage import check_stamp, stamp
 from sb3_derl.data.payments import Payments
 from sb3_derl.data.transitions import Transitions, join_steps
 from sb3_derl.diagnostics import maps, views
 from sb3_derl.diagnostics.coverage import Coverage
+from sb3_derl.diagnostics.diagnosis import KIND, STATE
 
 #: The sums that the history has for each period. "Own" episodes are the exploiter's, or all of a lone learner's.
 COLUMNS = (
@@ -193,7 +195,7 @@ class Watch:
     def state_dict(self) -> dict[str, Any]:
         self.catch_up()
         used = self._history[self._history[:, 0] > 0]
-        return {
+        state = {
             "steps": self.steps,
             "first_reward_step": self.first_reward_step,
             "facts": dict(self.facts),
@@ -205,11 +207,13 @@ class Watch:
             "noisy_inputs": self._coverage.survey.is_noise.nonzero()[0].tolist(),
             **{name: part.state_dict() for name, part in self._parts().items()},
         }
+        return stamp(KIND, state)
 
     def _parts(self) -> dict[str, Any]:
         return {"payments": self._payments, "coverage": self._coverage, "maps": self._maps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        check_stamp(state, KIND, f"The model's {STATE}")
         self.steps, self.first_reward_step, self.facts = state["steps"], state["first_reward_step"], state["facts"]
         self._history[state["periods"]] = np.column_stack(list(state["history"].values()))
         self._period, self._view, self._drawn_at = state["period"], state["view"], self.steps

@@ -1,6 +1,6 @@
 """Small saved files of every kind, and what they must still say when opened.
 
-A release with a new format adds a folder, and never changes an old one: `python -m tests.saved.samples tests/saved/2`.
+A release with a new format adds a folder, and never changes an old one: `python -m tests.saved.samples tests/saved/3`.
 """
 
 import contextlib
@@ -11,8 +11,9 @@ from pathlib import Path
 
 import gymnasium as gym
 import torch as th
-from stable_baselines3 import PPO
+from stable_baselines3 import PPO, SAC, HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_derl import (
@@ -20,22 +21,29 @@ from sb3_derl import (
     DeA2C,
     DeDQN,
     DePPO,
+    DeSAC,
     DualValuePPO,
+    ExplorationCallback,
     IntrinsicRewardCallback,
     PooledExtractor,
     VecIntrinsicReward,
+    diagnose,
 )
 from sb3_derl.cli import main
+from sb3_derl.common.storage import FORMAT_VERSION
 from sb3_derl.rewards import NovelD
 from tests.helpers import REWARDS
 
 STEPS = 240
 MODELS = {"dea2c": DeA2C, "deppo": DePPO, "dedqn": DeDQN, "dual_value_ppo": DualValuePPO, "ppo": PPO}
+MODELS |= {"desac": DeSAC, "desac_her": DeSAC, "masked": DePPO, "watched_sac": SAC}
+#: The files of replay buffers, and whose they are.
+REPLAYS = {"replay": "dedqn", "desac_replay": "desac", "her_replay": "desac_her", "fresh_replay": "watched_sac"}
 SMALL = {"net_arch": [4], "embedding_dim": 2}
 COUNTS = ("count", "hash_count", "episodic_count", "adaptive_count")
 EVERY_REWARD = {"rewards": [name if name in COUNTS else {"name": name, **SMALL} for name in REWARDS], "update_every": 8}
 SWEEP = """\
-envs: [DeepSea-10-v0]
+envs: {DeepSea-10-v0: {random: 0, mark: 0.9}}
 methods:
   DeA2C:
     algo: dea2c
@@ -47,22 +55,38 @@ n_eval_episodes: 1
 """
 
 
+class NoWaiting(gym.Wrapper):
+    def action_masks(self):
+        return [True, False, True]
+
+
 def env_for(name):
+    if name in ("desac", "watched_sac"):
+        return make_vec_env("Pendulum-v1", 2, seed=0, env_kwargs={"max_episode_steps": 20})
+    if name == "desac_her":
+        return make_vec_env(lambda: BitFlippingEnv(4, continuous=True), 2, seed=0)
+    if name == "masked":
+        return make_vec_env(lambda: NoWaiting(gym.make("Hallway-v0", left=3, right=2)), 2, seed=0)
     if name == "dual_value_ppo":
         return make_vec_env(lambda: gym.make("TreasureHunt-v0", resolution=11), 2, seed=0)
     return make_vec_env(lambda: gym.make("Hallway-v0", left=3, right=2), 2, seed=0)
 
 
 def callback_for(name):
+    if name == "watched_sac":
+        return [IntrinsicRewardCallback("count", {"bins": 4}, fresh_bonus=True), ExplorationCallback()]
     return IntrinsicRewardCallback() if name == "ppo" else None
 
 
 def _train(name):
     small = {"policy_kwargs": {"net_arch": [4]}, "n_steps": 8}
     minibatches = {**small, "batch_size": 8}
+    replaying = {"policy_kwargs": {"net_arch": [4]}, "buffer_size": 100, "batch_size": 8, "train_freq": 8}
+    often = {"intrinsic_reward_kwargs": {"update_every": 8}}
+    soft = {**replaying, **often, "explorer_kwargs": {"policy_kwargs": {"net_arch": [4]}, "batch_size": 8}}
     convolutions = {"features_extractor_class": ConvExtractor, "features_extractor_kwargs": {"channels": [2]}}
     settings = {
-        "dea2c": {**small, "explorer_kwargs": small, "learning_rate": LinearSchedule(1e-2, 1e-3, 1.0)},
+        "dea2c": {**small, **often, "explorer_kwargs": small, "learning_rate": LinearSchedule(1e-2, 1e-3, 1.0)},
         "deppo": {
             **minibatches,
             "explorer_class": PPO,
@@ -82,35 +106,57 @@ def _train(name):
             **minibatches,
             "policy_kwargs": {"net_arch": [4], **convolutions},
             "intrinsic_reward": "curiosity_bottleneck",
-            "intrinsic_reward_kwargs": {**SMALL, "features_extractor_class": PooledExtractor},
+            "intrinsic_reward_kwargs": {**SMALL, "prior": "mixture", "features_extractor_class": PooledExtractor},
         },
         "ppo": minibatches,
+        "desac": soft,
+        "desac_her": {**soft, "replay_buffer_class": HerReplayBuffer},
+        "masked": {**minibatches, **often, "explorer_kwargs": minibatches, "use_masking": True},
+        "watched_sac": replaying,
     }[name]
-    policy = "CnnPolicy" if name == "dual_value_ppo" else "MlpPolicy"
+    policy = {"dual_value_ppo": "CnnPolicy", "desac_her": "MultiInputPolicy"}.get(name, "MlpPolicy")
     return MODELS[name](policy, env_for(name), seed=0, device="cpu", **settings).learn(STEPS, callback_for(name))
 
 
 def numbers(value):
     """The count and the total size of all the numbers in some state, however it is nested or named."""
     if isinstance(value, dict):
-        value = [item for key, item in value.items() if key != "rng"]
+        value = [item for key, item in value.items() if key not in ("rng", "format_version")]
     if isinstance(value, list | tuple):
         return [sum(column) for column in zip([0, 0], *map(numbers, value), strict=True)]
     if value is None or isinstance(value, str | bytes):
         return [0, 0]
     tensor = th.as_tensor(value.copy() if hasattr(value, "copy") else value).double()
-    return [tensor.numel(), tensor.abs().sum().item()]
+    return [tensor.numel(), tensor.abs().nan_to_num(posinf=0).sum().item()]
 
 
-def facts(model, memory_names=("best_episodes", "frontier", "bonus_scale")):
-    """What a model knows."""
+def facts(model, version):
+    """What a model knows, of all that files of that format held."""
     found = {"steps": [model.num_timesteps, model._n_updates], "learners": numbers(model.get_parameters())}
-    if type(model) is PPO:
-        callback = IntrinsicRewardCallback()
+    if version > 1 and hasattr(model, "exploration_state"):
+        state = model.exploration_state
+        found["watched"] = numbers(state if isinstance(state, dict) else state.state_dict())
+    if type(model) in (PPO, SAC):
+        callback = callback_for("ppo") if type(model) is PPO else callback_for("watched_sac")[0]
         callback.init_callback(model)
         return {**found, "reward": numbers(callback.reward_module.state_dict())}
-    memories = [memory.state_dict() for name, memory in model._memories().items() if name in memory_names]
+    names = ["best_episodes", "frontier", "bonus_scale"]
+    names += ["state_keys", "payments", "standings", "auto_weight"] * (version > 1)
+    memories = [memory.state_dict() for name, memory in model._memories().items() if name in names]
+    if version == 1:
+        memories = [{key: value for key, value in memory.items() if key != "equalled"} for memory in memories]
+    else:
+        found["scales"] = numbers([learner.state_dict() for learner in model._learners.values()])
     return {**found, "reward": numbers(model.reward_module.state_dict()), "memories": numbers(memories)}
+
+
+def replay_facts(model):
+    if type(model) is SAC:
+        return numbers([model.replay_buffer.rewards, model.replay_buffer.intrinsic_reward_kept])
+    state = model.exploiter.replay.state()
+    if buffer := state.pop("buffer", None):
+        state["buffer"] = [buffer.observations, buffer.actions, buffer.rewards, buffer.ep_length]
+    return numbers(state)
 
 
 def write(folder):
@@ -120,10 +166,12 @@ def write(folder):
         for name in MODELS:
             model = _train(name)
             model.save(name)
-            expected[name] = facts(model)
-            if name == "dedqn":
-                model.save_replay_buffer("replay")
-                expected["replay"] = numbers(model.exploiter.replay.state())
+            expected[name] = facts(model, FORMAT_VERSION)
+            for file in (file for file, owner in REPLAYS.items() if owner == name):
+                model.save_replay_buffer(file)
+                expected[file] = replay_facts(model)
+            if name in ("desac", "watched_sac"):
+                expected[f"{name}_verdict"] = diagnose(model).verdict
 
         wrapper = VecIntrinsicReward(env_for("wrapper"), "icm", SMALL, "lin_0.5", total_timesteps=1000, device="cpu")
         PPO("MlpPolicy", wrapper, n_steps=40, batch_size=80, n_epochs=1, seed=0, device="cpu").learn(STEPS)

@@ -9,45 +9,74 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from stable_baselines3 import A2C
+from stable_baselines3 import A2C, SAC
 
-from sb3_derl import DeDQN, VecIntrinsicReward
+from sb3_derl import ExplorationCallback, VecIntrinsicReward, diagnose
 from sb3_derl.cli import main
 from sb3_derl.common.storage import FORMAT_VERSION
-from sb3_derl.rewards import Count
+from sb3_derl.rewards import AdaptiveCount, Count
 from tests.helpers import weights
 from tests.saved import samples
-from tests.saved.samples import MODELS, STEPS, callback_for, env_for, facts, numbers
+from tests.saved.samples import MODELS, REPLAYS, STEPS, callback_for, env_for, facts, numbers, replay_facts
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
+VERSIONS = range(1, FORMAT_VERSION + 1)
 
 
-@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
-def folder(request):
-    return Path(__file__).with_name(str(request.param))
+def expected_of(version):
+    return json.loads((Path(__file__).with_name(str(version)) / "expected.json").read_text())
+
+
+def every(names):
+    """Each of these files, in each format that has it."""
+    cases = [(version, name) for version in VERSIONS for name in names if name in expected_of(version)]
+    return pytest.mark.parametrize(("version", "name"), cases)
+
+
+@pytest.fixture(params=VERSIONS)
+def version(request):
+    return request.param
 
 
 @pytest.fixture
-def expected(folder):
-    return json.loads((folder / "expected.json").read_text())
+def folder(version):
+    return Path(__file__).with_name(str(version))
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_model(name, folder, expected, device):
+@pytest.fixture
+def expected(version):
+    return expected_of(version)
+
+
+@every(MODELS)
+def test_a_model(version, name, folder, expected, device):
     model = MODELS[name].load(folder / name, env_for(name), device=device)
-    assert facts(model) == {key: pytest.approx(value) for key, value in expected[name].items()}
+    assert facts(model, version) == {key: pytest.approx(value) for key, value in expected[name].items()}
+    if f"{name}_verdict" in expected:
+        assert diagnose(model).verdict == expected[f"{name}_verdict"]
     before = weights(model.policy)
     model.learn(160, callback_for(name), reset_num_timesteps=False)
     assert model.num_timesteps == STEPS + 160 and not weights(model.policy).equal(before)
-    assert facts(model)["reward"] != pytest.approx(expected[name]["reward"])
+    assert facts(model, version)["reward"] != pytest.approx(expected[name]["reward"])
 
 
-def test_a_replay_buffer(folder, expected):
-    model = DeDQN.load(folder / "dedqn", env_for("dedqn"))
-    model.load_replay_buffer(folder / "replay", truncate_last_traj=False)
-    assert numbers(model.exploiter.replay.state()) == pytest.approx(expected["replay"])
+@every(REPLAYS)
+def test_a_replay_buffer(version, name, folder, expected):
+    owner = REPLAYS[name]
+    model = MODELS[owner].load(folder / owner, env_for(owner))
+    model.load_replay_buffer(folder / name, truncate_last_traj=False)
+    assert replay_facts(model) == pytest.approx(expected[name])
     updates = model._n_updates
-    assert model.learn(20, reset_num_timesteps=False)._n_updates == updates + 1
+    model.learn(2 * model.train_freq.frequency, callback_for(owner), reset_num_timesteps=False)
+    assert model._n_updates == updates + model.gradient_steps
+
+
+def test_a_record_of_exploration_from_a_later_release_is_refused():
+    model = SAC.load(Path(__file__).with_name("2") / "watched_sac", env_for("watched_sac"))
+    model.exploration_state["format_version"] = 99
+    for use in (diagnose, lambda model: model.learn(8, ExplorationCallback())):
+        with pytest.raises(ValueError, match="exploration_state has format version 99"):
+            use(model)
 
 
 def test_a_wrapper(folder, expected):
@@ -72,11 +101,11 @@ def test_a_sweep_folder(folder, expected, capsys):
 
 
 @pytest.mark.parametrize("name", ["dea2c", "ppo"])
-def test_auto_keeps_the_meaning_that_it_had_when_saved(name, folder, expected):
+def test_auto_keeps_the_meaning_that_it_had_when_saved(version, name, folder, expected):
     model, callback = MODELS[name].load(folder / name, env_for(name)), callback_for(name)
-    assert facts(model)["reward"] == pytest.approx(expected[name]["reward"])
+    assert facts(model, version)["reward"] == pytest.approx(expected[name]["reward"])
     model.learn(16, callback)
-    assert type((callback or model).reward_module) is Count
+    assert type((callback or model).reward_module) is (Count if version == 1 else AdaptiveCount)
 
 
 def content(path):
