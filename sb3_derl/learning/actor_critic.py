@@ -108,11 +108,15 @@ class ActorCritic(OnPolicySettings, Learner, OnPolicyAlgorithm):
         if self._scratch is None:
             raise ValueError("rollout_buffer cannot be replaced. To change its length, set n_steps.")
 
+    @property
+    def _moves_bias(self) -> bool:
+        return self._scales_values and self.vf_coef > 0 and self.policy.optimizer.param_groups[0]["lr"] > 0
+
     def _update(self) -> None:
         self.end_rollout()
         self._steps = 0
         self._train_on(self._view.edited if self._view else self._whole())
-        if self._scales_values:
+        if self._moves_bias:
             (head,) = self.network.value_heads()
             head.bias.detach().add_(self.tensor(self._shared_error / self.network.unit))
 
@@ -166,7 +170,7 @@ class ActorCritic(OnPolicySettings, Learner, OnPolicyAlgorithm):
             self._view.apply(targets)
         self._observe_targets(returns)
         values, returns = as_array(now.values), returns.reshape(size, -1)
-        if self._scales_values:  # the bias gets this part after the update, and the other weights learn the rest
+        if self._moves_bias:  # the bias gets this part after the update, and the other weights learn the rest
             self._shared_error = shared_error(returns - values, value_weights)
             returns = returns - self._shared_error
         self.latest = Batch(

@@ -56,14 +56,15 @@ def test_the_shared_error_is_a_weighted_mean_that_few_steps_shrink():
     assert shared_error(errors, np.float32([6, 0] * 8)).tolist() == [2.25, 0.75]
 
 
-def test_the_shared_error_goes_to_the_bias_and_only_the_rest_to_the_gradient():
+@pytest.mark.parametrize(("changes", "bias"), [({}, -1.5 - 0.1 * 0.5), ({"vf_coef": 0}, 0), ({"learning_rate": 0}, 0)])
+def test_the_shared_error_goes_to_the_bias_and_only_the_rest_to_the_gradient(changes, bias):
+    """Every error is -2. The bias gets 48 / 64 of that, and then a step of 0.1 along the rest."""
     sgd = {"policy_kwargs": {"optimizer_class": th.optim.SGD}, "learning_rate": 0.1, "max_grad_norm": 1e9}
     own = {**PLAIN, "exploiter_share": 1, "normalize_values": True, "n_steps": 48, "gamma": 0, "device": "cpu"}
-    model = DeA2C("MlpPolicy", Charging(), **sgd, **own)
+    model = DeA2C("MlpPolicy", Charging(), **sgd | changes, **own)
     model.policy.value_net.weight.data[:] = 0
     model.learn(48)
-    # Every error is -2. The bias gets 48 / 64 of that, and then a step of 0.1 along the rest.
-    assert model.policy.value_net.bias.item() == pytest.approx(-1.5 - 0.1 * 0.5)
+    assert model.policy.value_net.bias.item() == pytest.approx(bias)
 
 
 def surveyed():
