@@ -1,4 +1,5 @@
 import os
+import signal
 
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
@@ -7,6 +8,13 @@ import pytest
 import torch as th
 
 import sb3_derl  # noqa: F401
+
+
+@pytest.fixture(autouse=True, scope="session")
+def usual_signals():
+    """A background job or nohup ignores these, and so would every process that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(params=["cpu", "cuda"])

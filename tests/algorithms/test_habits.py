@@ -123,8 +123,10 @@ def test_edited_advantages_and_returns_are_trained_on_and_other_edits_are_refuse
     def edit(own):
         own.model.rollout_buffer.advantages[:], own.model.rollout_buffer.returns[:] = 3, 4
 
-    batch = quick(cls, vec(Noise)).learn(1, Hooks(end=edit))._main.latest
+    batch = quick(cls, vec(Noise), normalize_values=False).learn(1, Hooks(end=edit))._main.latest
     assert (batch.advantages == 3).all() and (batch.returns[:, 0] == 4).all()
+    learner = quick(cls, vec(Noise), normalize_values=True).learn(1, Hooks(end=edit))._main
+    assert (learner.latest.returns + learner._shared_error)[:, 0] == pytest.approx(4)  # the bias takes its part
     with pytest.raises(ValueError, match="rollout_buffer.actions was edited"):
         quick(cls, vec(Noise)).learn(1, Hooks(end=lambda own: own.model.rollout_buffer.actions.fill(7)))
     with pytest.raises(ValueError, match="'values'. was edited"):

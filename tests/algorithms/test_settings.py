@@ -107,6 +107,7 @@ def test_a_setting_of_the_model(cls, name):
     model = build(cls, name)
     other = not model.normalize_values if name == "normalize_values" else OTHERS[name]
     other = 3 if cls is DeSAC and name in ("target_update_interval", "gradient_steps") else other
+    other = 2 if cls is DeDQN and name == "n_steps" else other  # 4 steps are a whole episode, as the default 5 are
     try:
         setattr(model, name, other)
     except ValueError as error:
