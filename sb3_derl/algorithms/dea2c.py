@@ -18,7 +18,8 @@ from sb3_derl.learning.settings import A2CSettings
 from sb3_derl.rewards.registry import RewardChoice
 
 _USUAL_RATE, _QUICK_RATE = 7e-4, 5e-3
-_QUICK_EXPLORER = {"learning_rate": 3e-3, "n_steps": 32}  # in step with the exploiter, so that both take whole batches
+# It is in step with the exploiter, so that both take whole batches. A slower one often stays in a local optimum.
+_QUICK_EXPLORER = {"learning_rate": 1e-2, "n_steps": 32}
 _NARROW = 64
 
 
@@ -26,7 +27,7 @@ class DeA2C(A2CSettings, DecoupledAlgorithm):
     """An A2C exploiter learns from the explorer's steps, corrected for being off-policy.
 
     :param learning_rate: a number, or a function of the progress remaining, which runs from 1 to 0. ``"auto"`` is 5e-3
-        for Adam and an MLP up to 64 wide, whose A2C explorer then defaults to 3e-3 and 32 steps. Otherwise it is
+        for Adam and an MLP up to 64 wide, whose A2C explorer then defaults to 1e-2 and 32 steps. Otherwise it is
         A2C's own 7e-4.
     :param correction: with rho the exploiter's probability of an action over the behaviour's: ``"importance"`` weights
         both losses by rho, ``"truncated"`` by min(1, rho), and ``"vtrace"`` is Espeholt et al. (2018). ``"optimistic"``

@@ -125,7 +125,7 @@ def test_correlated_noise_is_standard_normal_and_starts_anew_with_an_episode():
 @pytest.mark.parametrize(
     ("settings", "rates"),
     [
-        ({}, (5e-3, 3e-3)),
+        ({}, (5e-3, 1e-2)),
         ({"explorer_kwargs": {"learning_rate": 0.1}}, (5e-3, 0.1)),
         ({"explorer_kwargs": {"policy_kwargs": {"net_arch": [512]}}}, (5e-3, 1e-3)),
         ({"explorer_class": "ppo"}, (5e-3, 1e-3)),
