@@ -54,7 +54,7 @@ class BestEpisodes:
     An episode may owe its return to luck, so imitation stops ``lifetime`` gradient steps after the last new one
     was kept. It stops sooner if the same actions from the same start earn less, or often lead elsewhere. The
     episodes then stay as a record to beat, and ordinary learning keeps or undoes what was copied. It also rests
-    while most episodes equal the best one, since there is then nothing to learn from that.
+    while most episodes equal the best one, and keeps its remaining steps for when that policy is lost.
     """
 
     def __init__(self, view: StorageView) -> None:
@@ -102,9 +102,9 @@ class BestEpisodes:
 
     def sample(self, gamma: float, rng: np.random.Generator) -> Examples | None:
         """Steps from the better of two random episodes each, or ``None`` if imitation has stopped."""
-        is_wanted, self._steps_left = self._is_wanted, max(self._steps_left - 1, 0)
-        if not is_wanted:
+        if not self._is_wanted:
             return None
+        self._steps_left -= 1
         if self._table is None or self._steps_left % 100 == 0:  # the scale of normalised rewards drifts
             self._table = self._tabulate(gamma)
         table, view = self._table, self._view

@@ -169,6 +169,20 @@ def test_imitation_rests_while_most_episodes_equal_the_best():
     assert imitates == [True] * 14 + [False, True, False, False, False, True]
 
 
+def test_a_rest_spends_none_of_imitations_steps():
+    best, rng = BestEpisodes(StorageView(None, None, STATES)), np.random.default_rng(0)
+
+    def imitated_after(reward, times):
+        steps = walk([0, 1, 3], dones=[1], actions=[reward, 0])
+        steps.rewards[1] = reward
+        for start in range(times):
+            steps.observations[0] = start % 8
+            best.add(*episodes(steps), 5)
+        return sum(best.sample(0.5, rng) is not None for _ in range(9))
+
+    assert [imitated_after(1, 20), imitated_after(0, 10)] == [0, 5]
+
+
 @pytest.mark.parametrize("cls", [DeA2C, DeDQN])
 def test_scale_inputs_starts_from_the_network_that_unit_bounds_would_give(cls):
     bounds = np.float32([0.1, 20, np.inf])
