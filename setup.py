@@ -3,7 +3,8 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 ATARI = ["ale-py>=0.12,<1", "opencv-python"]
-FIELD = ["bsuite", "dm_control", "gymnasium[box2d]", "gymnasium-robotics>=1.4", "minatar", "shimmy>=2.1"]
+DOOM = ["opencv-python", "vizdoom>=1.3,<2"]
+FIELD = ["bsuite", "dm_control", "gymnasium[box2d]", "gymnasium-robotics>=1.4", "minatar", "popgym", "shimmy>=2.1"]
 RAY = ["ray>=2.61,<3"]
 
 setup(
@@ -45,10 +46,12 @@ setup(
     extras_require={
         "atari": ATARI,
         "docs": ["myst-parser", "sphinx", "sphinx-rtd-theme"],
+        "doom": DOOM,
         "field": FIELD,
         "ray": RAY,
         "dev": [
             *ATARI,
+            *DOOM,
             *FIELD,
             *RAY,
             "build",

@@ -1,11 +1,16 @@
-"""A random policy's mean return on each field task: the `random` of the two field sweeps."""
+"""A random policy's mean return on field tasks: the `random` of the field sweeps.
+
+Usage: python benchmarks/random_returns.py [NAME ...]
+"""
+
+import sys
 
 import gymnasium as gym
 import numpy as np
 
 from sb3_derl_envs.field import TASKS
 
-EPISODES = 200
+EPISODES = {"atari": 10, "bsuite_memory": 20_000}  # by the kind of task; any other gets 200
 
 
 def episode_return(env: gym.Env, seed: int) -> float:
@@ -18,7 +23,10 @@ def episode_return(env: gym.Env, seed: int) -> float:
 
 
 if __name__ == "__main__":
-    for name in TASKS:
-        with gym.make(f"field/{name}-v0") as env:
+    for name in sys.argv[1:] or TASKS:
+        builder = TASKS[name][0]
+        scoring = {"for_scoring": True} if builder in ("maze", "variant", "doom") else {}
+        with gym.make(f"field/{name}-v0", **scoring) as env:
             env.action_space.seed(0)
-            print(f"{name}: {np.mean([episode_return(env, seed) for seed in range(EPISODES)]):.4g}", flush=True)
+            seeds = range(EPISODES.get(builder, 200))
+            print(f"{name}: {np.mean([episode_return(env, seed) for seed in seeds]):.4g}", flush=True)

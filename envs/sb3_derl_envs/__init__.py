@@ -8,22 +8,28 @@ from sb3_derl_envs.deep_sea import DeepSea
 from sb3_derl_envs.distractions import Distract, ObjectPatch, PixelNoise, RandomBoxes
 from sb3_derl_envs.field import TASKS
 from sb3_derl_envs.hallway import Hallway
+from sb3_derl_envs.maze import Maze
 from sb3_derl_envs.minigrid_view import MiniGridOneHot
 from sb3_derl_envs.noisy_television import NoisyTelevision
 from sb3_derl_envs.treasure_hunt import TreasureHunt
-from sb3_derl_envs.wrappers import ActionRepeat, NoisyInputs
+from sb3_derl_envs.wrappers import ActionRepeat, Coin, NoisyInputs, NoisyRewards, RescaleInputs, RescaleRewards
 
 __all__ = [
     "ActionRepeat",
+    "Coin",
     "DeepSea",
     "Distract",
     "Hallway",
+    "Maze",
     "MiniGridOneHot",
     "NoisyInputs",
+    "NoisyRewards",
     "NoisyTelevision",
     "ObjectPatch",
     "PixelNoise",
     "RandomBoxes",
+    "RescaleInputs",
+    "RescaleRewards",
     "TreasureHunt",
 ]
 
@@ -39,6 +45,7 @@ def _register() -> None:
             register(f"Hallway-{left}-{right}-v0", "sb3_derl_envs:Hallway", kwargs={"left": left, "right": right})
     bits = {"n_bits": 12, "continuous": True}
     register("BitFlipping-v0", "stable_baselines3.common.envs:BitFlippingEnv", kwargs=bits)
+    register("Maze-v0", "sb3_derl_envs:Maze")
     register("NoisyTelevision-v0", "sb3_derl_envs:NoisyTelevision")
     register("TreasureHunt-v0", "sb3_derl_envs:TreasureHunt", max_episode_steps=500)
     for name, (builder, kwargs) in TASKS.items():

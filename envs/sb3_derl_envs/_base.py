@@ -1,5 +1,6 @@
 """What the environments share: argument checks and drawing."""
 
+import math
 from numbers import Real
 from typing import Any
 
@@ -13,6 +14,15 @@ def whole_number(name: str, value: Any, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high or value % 1:
         raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
     return int(float(value))
+
+
+def finite_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """Return ``value`` as a float, or raise if it is not a finite number from ``low`` to ``high``."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a finite number, not {value!r}")
+    if not low <= float(value) <= high:
+        raise ValueError(f"{name} must be from {low:g} to {high:g}, not {value!r}")
+    return float(value)
 
 
 def enlarge(picture: np.ndarray, longest_side: int = 400) -> np.ndarray:

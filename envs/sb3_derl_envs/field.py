@@ -1,6 +1,7 @@
-"""The field benchmark: seventeen tasks, each built from its own package, which is imported only then."""
+"""The field benchmark: tasks that are each built from their own package, which is imported only then."""
 
 import os
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -8,8 +9,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sb3_derl_envs.maze import Maze
 from sb3_derl_envs.minigrid_view import MiniGridOneHot
-from sb3_derl_envs.wrappers import ActionRepeat, NoisyInputs
+from sb3_derl_envs.wrappers import ActionRepeat, Coin, NoisyInputs, NoisyRewards, RescaleInputs, RescaleRewards
 
 #: By name: the function below that builds the task, and its arguments.
 TASKS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -30,15 +32,54 @@ TASKS: dict[str, tuple[str, dict[str, Any]]] = {
     "FarMaze": ("point_maze", {"task": "PointMaze_Medium-v3", "reset_cell": (1, 1), "goal_cell": (6, 6)}),
     "SparseSwingup": ("dm_control", {"domain": "cartpole", "task": "swingup_sparse"}),
     "BallInCup": ("dm_control", {"domain": "ball_in_cup", "task": "catch"}),
+    # Variants
+    "Maze": ("maze", {}),
+    "MazeRandomActions": ("maze", {"random_action_prob": 0.2}),
+    "MazeStarts": ("maze", {"n_starts": 8}),
+    "MazeSensor": ("maze", {"observation": "sensor", "observation_noise": 0.1}),
+    "MazeCoin": ("maze", {"coin": 0.05}),
+    "MazeDoor": ("maze", {"door": 0.1}),
+    "MazeNoisyRewards": ("maze", {"reward_noise": 0.01}),
+    "MazeRandomActionsCoin": ("maze", {"random_action_prob": 0.2, "coin": 0.05}),
+    "MountainCarCoin": ("variant", {"base": "MountainCar", "coin": 5.0}),
+    "MountainCarLargeRewards": ("variant", {"base": "MountainCar", "reward_scale": 1000.0}),
+    "MountainCarLargeInputs": ("variant", {"base": "MountainCar", "input_scale": 1000.0, "input_shift": 500.0}),
+    "FrozenLakeCoin": ("variant", {"base": "FrozenLake", "coin": 0.05}),
+    "FrozenLakeSmallRewards": ("variant", {"base": "FrozenLake", "reward_scale": 0.001}),
+    "NoisyDeepSeaShiftedRewards": ("variant", {"base": "NoisyDeepSea", "reward_shift": 1.0}),
+    "MultiRoomNoisyRewards": ("variant", {"base": "MultiRoom", "reward_noise": 0.01}),
+    "FarMazeCoin": ("variant", {"base": "FarMaze", "coin": 0.05}),
+    "MountainCarContinuousSmallRewards": ("variant", {"base": "MountainCarContinuous", "reward_scale": 0.001}),
+    "MountainCarContinuousNoisyRewards": ("variant", {"base": "MountainCarContinuous", "reward_noise": 0.1}),
+    # Memory
+    "CartPoleNoVelocity": ("hidden_inputs", {"task": "CartPole-v1", "hidden": (1, 3)}),
+    "MountainCarContinuousNoVelocity": ("hidden_inputs", {"task": "MountainCarContinuous-v0", "hidden": (1,)}),
+    "MemoryLength": ("bsuite_memory", {"memory_length": 10}),
+    "MiniGridMemory": ("grid_walk", {"task": "MiniGrid-MemoryS9-v0"}),
+    "RepeatPrevious": ("pop_gym", {"task": "popgym-RepeatPreviousEasy-v0"}),
+    "MazeWindow": ("maze", {"observation": "window"}),
+    # Pixels
+    "MazePicture": ("maze", {"observation": "picture"}),
+    "MazeNoisyPicture": ("maze", {"observation": "picture", "observation_noise": 12.0}),
+    "MultiRoomPixels": ("grid_pixels", {"task": "MiniGrid-MultiRoom-N4-S5-v0"}),
+    "MyWayHome": ("doom", {"task": "VizdoomMyWayHome-v1"}),
+    "AtariFreeway": ("atari", {"task": "FreewayNoFrameskip-v4"}),
+    "Montezuma": ("atari", {"task": "MontezumaRevengeNoFrameskip-v4"}),
+}
+#: Where each task's coin lies: a few random steps from the start.
+_COINS: dict[str, Callable[[Any], bool]] = {
+    "MountainCar": lambda observation: observation[0] < -0.65,
+    "FrozenLake": lambda observation: observation == 16,  # two rows down
+    "FarMaze": lambda observation: bool((observation["achieved_goal"] < (-2, 2)).all()),  # the corner one cell down
 }
 
 
-def _needed(module: str) -> Any:
+def _needed(module: str, extra: str = "field") -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise gym.error.DependencyNotInstalled(
-            f"This task needs {error.name}. Install sb3-derl with its `field` extra: pip install '.[field]'"
+            f"This task needs {error.name}. Install sb3-derl with its `{extra}` extra: pip install '.[{extra}]'"
         ) from None
 
 
@@ -87,6 +128,109 @@ def bsuite_swingup(render_mode: str | None = None, **kwargs: Any) -> gym.Env:
     return _Bsuite(_needed("bsuite.experiments.cartpole_swingup.cartpole_swingup").CartpoleSwingup, kwargs)
 
 
+def maze(for_scoring: bool = False, **kwargs: Any) -> gym.Env:
+    """With ``for_scoring``, an episode's return is 1 if it reaches the goal, and otherwise 0."""
+    return _PaysForSuccess(Maze(**kwargs)) if for_scoring else Maze(**kwargs)
+
+
+def variant(
+    base: str,
+    coin: float = 0.0,
+    reward_noise: float = 0.0,
+    reward_scale: float = 1.0,
+    reward_shift: float = 0.0,
+    input_scale: float = 1.0,
+    input_shift: float = 0.0,
+    for_scoring: bool = False,
+    **kwargs: Any,
+) -> gym.Env:
+    """Another field task, changed by wrappers. With ``for_scoring``, its rewards are left as they were."""
+    env = gym.make(f"field/{base}-v0", **kwargs)
+    if not for_scoring:
+        if coin:
+            env = Coin(env, _COINS[base], coin)
+        if reward_noise:
+            env = NoisyRewards(env, reward_noise)
+        if (reward_scale, reward_shift) != (1, 0):
+            env = RescaleRewards(env, reward_scale, reward_shift)
+    if (input_scale, input_shift) != (1, 0):
+        env = RescaleInputs(env, input_scale, input_shift)
+    return env
+
+
+def hidden_inputs(task: str, hidden: tuple[int, ...], **kwargs: Any) -> gym.Env:
+    """These inputs are always 0, as in rl-zoo's ``NoVel`` tasks."""
+    env = classic(task, **kwargs)
+    is_shown = np.ones(spaces.flatdim(env.observation_space), np.float32)
+    is_shown[list(hidden)] = 0
+    return gym.wrappers.TransformObservation(env, is_shown.__mul__, env.observation_space)
+
+
+def bsuite_memory(render_mode: str | None = None, **kwargs: Any) -> gym.Env:
+    return _Bsuite(_needed("bsuite.environments.memory_chain").MemoryChain, kwargs)
+
+
+def grid_walk(task: str, **kwargs: Any) -> gym.Env:
+    """A MiniGrid task with its first three actions alone: left, right and forward."""
+    return gym.wrappers.TransformAction(grid_world(task, **kwargs), int, spaces.Discrete(3))
+
+
+def pop_gym(task: str, render_mode: str | None = None, **kwargs: Any) -> gym.Env:
+    _needed("popgym")
+    return classic(task, **kwargs)
+
+
+def grid_pixels(task: str, **kwargs: Any) -> gym.Env:
+    """The agent's own view, as 56 x 56 pixels in RGB."""
+    wrappers = _needed("minigrid.wrappers")
+    return wrappers.ImgObsWrapper(wrappers.RGBImgPartialObsWrapper(classic(task, **kwargs)))
+
+
+def doom(task: str, for_scoring: bool = False, **kwargs: Any) -> gym.Env:
+    """Four grey frames of 42 x 42 pixels, with each action taken four times (Pathak et al., 2017)."""
+    _needed("vizdoom.gymnasium_wrapper", "doom")
+    vizdoom = _needed("vizdoom", "doom")
+    screen = {"screen_resolution": vizdoom.ScreenResolution.RES_160X120, "screen_format": vizdoom.ScreenFormat.GRAY8}
+    # The game would otherwise write its settings into the current folder.
+    env = classic(task, frame_skip=4, doom_config_path=os.devnull, **screen, **kwargs)
+    env = gym.wrappers.FrameStackObservation(_DoomScreen(env), 4)
+    return _PaysForSuccess(env) if for_scoring else env
+
+
+def atari(task: str, **kwargs: Any) -> gym.Env:
+    """Four grey frames of 84 x 84 pixels, with each action taken four times (Mnih et al., 2015)."""
+    _needed("ale_py", "atari")
+    _needed("cv2", "atari")
+    return gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(classic(task, **kwargs)), 4)
+
+
+class _PaysForSuccess(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    def __init__(self, env: gym.Env) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        gym.Wrapper.__init__(self, env)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        observation, _, terminated, truncated, info = self.env.step(action)
+        return observation, float(info["is_success"]), terminated, truncated, info
+
+
+class _DoomScreen(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
+    """Shrinks the screen. ViZDoom reports its time limit as a termination too, which this undoes."""
+
+    def __init__(self, env: gym.Env) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        gym.ObservationWrapper.__init__(self, env)
+        self._cv2 = _needed("cv2", "doom")
+        self.observation_space = spaces.Box(0, 255, (42, 42), np.uint8)
+
+    def observation(self, observation: dict[str, np.ndarray]) -> np.ndarray:
+        return self._cv2.resize(observation["screen"], (42, 42), interpolation=self._cv2.INTER_AREA)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        screen, reward, terminated, truncated, info = super().step(int(action))
+        return screen, float(reward), terminated and not truncated, truncated, {**info, "is_success": float(reward) > 0}
+
+
 class _ResetWith(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Give ``reset`` these options, since a VecEnv resets without any."""
 
@@ -104,7 +248,7 @@ class _Bsuite(gym.Env[np.ndarray, Any]):
 
     def __init__(self, cls: Any, kwargs: dict[str, Any]) -> None:
         self._cls, self._kwargs, self._task = cls, kwargs, cls(**kwargs)
-        self.observation_space = spaces.Box(-np.inf, np.inf, (self._task.observation.size,), np.float32)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (self._task.observation_spec().shape[-1],), np.float32)
         self.action_space = spaces.Discrete(self._task.action_spec().num_values)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sb3_derl.experiments.jobs import LOG, DamagedRunError, read_json, result_of, write_json
-from sb3_derl.experiments.scores import by_variant, interquartile_mean, probability_of_improvement
+from sb3_derl.experiments.scores import by_variant, interquartile_mean, probability_of_improvement, share_at_the_mark
 
 MANIFEST = "sweep.json"
 RESULT_KEYS = ("steps", "returns", "curves", "worst_return", "optimal_return", "timesteps", "cpu_seconds")
@@ -160,14 +160,19 @@ def score_tables(results: Results) -> dict[str, pd.DataFrame]:
 
     scores = by_variant(done, "score")
     overall = {
+        "Share of runs that reach the mark": {name: str(share_at_the_mark(own)) for name, own in scores.items()},
         "Interquartile mean": {name: str(interquartile_mean(own)) for name, own in scores.items()},
         "Marks reached": {name: f"{(score[name] >= 1).sum()} of {len(own)}" for name, own in scores.items()},
         "Runs": done.groupby("variant").size(),
         "CPU minutes for one seed": minutes.round(1).astype(object).fillna("not recorded"),
     }
+    reached = cells.score.agg(lambda own: f"{(own >= 1).sum()} of {len(own)}").unstack().reindex(**layout)
     tables = {
+        "Runs that reach the mark": reached.astype(object).fillna("not run"),
         "Score by task: the median over seeds, and in brackets its final return": by_task,
-        "Score across tasks, with a 95% interval where every task has two seeds": pd.DataFrame(overall, list(scores)),
+        "Score across tasks, with 95% intervals. That of the mean needs two seeds on every task": pd.DataFrame(
+            overall, list(scores)
+        ),
     }
     if 1 < len(scores) <= _MOST_COMPARED:
         beats = [

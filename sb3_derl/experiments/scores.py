@@ -12,7 +12,7 @@ _RESAMPLES = 2000
 
 
 class Estimate(NamedTuple):
-    """A statistic with its 95% interval, which is NaN unless every task has two runs."""
+    """A statistic with its 95% interval, which is NaN where a bootstrap has too few runs."""
 
     value: float
     low: float
@@ -47,6 +47,13 @@ def interquartile_mean(scores: Scores) -> Estimate:
         return stats.trim_mean(np.concatenate(tasks, axis=axis), 0.25, axis=axis)
 
     return _estimate(list(scores.values()), statistic)
+
+
+def share_at_the_mark(scores: Scores) -> Estimate:
+    """The share of all runs that score 1, with Wilson's interval."""
+    reached = np.concatenate(list(scores.values())) >= 1
+    interval = stats.binomtest(int(reached.sum()), len(reached)).proportion_ci(method="wilson")
+    return Estimate(float(reached.mean()), interval.low, interval.high)
 
 
 def profile(scores: Scores, levels: np.ndarray) -> np.ndarray:

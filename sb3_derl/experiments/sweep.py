@@ -7,6 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from sb3_derl import __version__
 from sb3_derl.common.checks import canonical, choice
 from sb3_derl.experiments import training_run
 from sb3_derl.experiments.jobs import Job, claimed, is_done, run_missing, write_json
@@ -59,7 +60,7 @@ def sweep(
     device: str = "auto",
 ) -> None:
     plan = SweepFile(find_yaml(file, "file or shipped sweep", SHIPPED / "sweeps"))
-    envs = _tasks(envs, plan.envs) if envs else plan.envs
+    envs = _tasks(envs, plan.envs) if envs else plan.default_envs
     methods = [choice("method in this sweep", label, plan.methods) for label in methods or plan.methods]
     seeds = seeds and list(dict.fromkeys(seeds))
     runs = [run for run in plan.runs(seeds, budget) if run.method in methods and run.settings["env"] in envs]
@@ -67,6 +68,10 @@ def sweep(
         raise ValueError(f"None of the methods {', '.join(methods)} runs on {', '.join(envs)}")
     earlier = read_manifest(out)["runs"] if (out / MANIFEST).exists() else []
     recorded = {run["name"]: run["recorded"] for path in plan.recorded for run in read_summary(path)}
+    # Another release's runs can only be shown.
+    runs = [
+        run for run in runs if run.settings.get("release", __version__) == __version__ or _job(run).name in recorded
+    ]
     wanted = [run for run in runs if _job(run).name not in recorded]
     missing = [run for run in wanted if not is_done(out, _job(run))]
     _check(missing, device)

@@ -12,17 +12,18 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import rl_zoo3
 from rl_zoo3 import ALGOS
 
-from sb3_derl.common.checks import check_keys, choice, integer, mapping, merged, number, read_numbers
+from sb3_derl.common.checks import check_keys, choice, integer, mapping, merged, number, read_numbers, switch
 from sb3_derl.zoo.configs import SHIPPED, find_yaml, read_yaml
 from sb3_derl.zoo.hyperparams import entry_for, env_id, resolve
-from sb3_derl.zoo.registration import register
+from sb3_derl.zoo.registration import OUR_ALGOS, register
 
 MAX_RUNS = 10_000
 _BUDGETS = ("n_episodes", "n_timesteps")
 _COUNTS = {"n_evaluations": 100_000, "n_eval_episodes": 100_000, "n_final_episodes": 100_000}
-_TASK_KEYS = (*_BUDGETS, *_COUNTS, "deterministic", "hyperparams")
+_TASK_KEYS = (*_BUDGETS, *_COUNTS, "deterministic", "hyperparams", "eval_env_kwargs", "seed_argument")
 _SHARED_KEYS = (*_TASK_KEYS, "envs", "seeds", "grid", "conf")
 _DEFAULTS = {"conf": None, "seeds": [0], "n_evaluations": 100, "n_eval_episodes": 8}
 
@@ -57,12 +58,24 @@ class SweepFile:
             content["envs"] = list(content["envs"])
         self._shared = content
         self.methods = {str(label): _method(str(label), own, content) for label, own in listed.items()}
+        for method in self.methods.values():
+            if method["tuned"]:
+                method["envs"] = [env for env in method["envs"] if self._tuned(method["algo"], env)]
         self.envs = list(dict.fromkeys(env for method in self.methods.values() for env in method["envs"]))
+        #: The tasks that run unless ``--envs`` names others.
+        self.default_envs = [env for env in self.envs if self._tasks.get(env, {}).get("by_default", True)]
+
+    def _tuned(self, algo: str, env: str) -> dict[str, Any]:
+        """rl-zoo's own settings for a task, if it has any. The task has its budget and its wrappers already."""
+        entries = read_yaml(Path(rl_zoo3.__file__).parent / "hyperparams" / f"{algo}.yml")
+        entry = entries.get(self._tasks.get(env, {}).get("zoo_id", env), {})
+        return {key: value for key, value in entry.items() if key not in ("n_timesteps", "env_wrapper", "frame_stack")}
 
     def _read_tasks(self, tasks: dict[str, Any]) -> None:
         for name, own in tasks.items():
             env, own = env_id(name), mapping(f"task {name!r}", own)
-            check_keys(f"key in task {name!r}", own, [*_TASK_KEYS, "mark", "random"])
+            check_keys(f"key in task {name!r}", own, [*_TASK_KEYS, "mark", "random", "zoo_id", "by_default"])
+            switch("by_default", own.get("by_default"))
             if own.keys() & {"mark", "random"}:
                 marks = {key: number(f"{key} of {env}", read_numbers(own.pop(key, None))) for key in ("random", "mark")}
                 if marks["mark"] <= marks["random"]:
@@ -79,13 +92,17 @@ class SweepFile:
         for label, method in self.methods.items():
             for env in method["envs"]:
                 try:
-                    plan = _layered(self._shared, self._tasks.get(env, {}), method["own"])
+                    tuned = (
+                        {"hyperparams": {"n_envs": 1, **self._tuned(method["algo"], env)}} if method["tuned"] else {}
+                    )
+                    plan = _layered(self._shared, self._tasks.get(env, {}), tuned, method["own"])
                     entry = {} if method["conf"] is False else entry_for(method["algo"], env, method["conf"])
                     for values in itertools.product(*method["grid"].values()):
                         point = dict(zip(method["grid"], values, strict=True))
                         settings = _settings(method["algo"], plan, env, entry, point, budget)
                         settings["gym_packages"] = self._packages
-                        runs += [Run(label, point, {**settings, "seed": seed}) for seed in seeds or method["seeds"]]
+                        for seed in seeds or method["seeds"]:
+                            runs.append(Run(label, point, _seeded(settings, seed, plan.get("seed_argument"))))
                 except (ValueError, TypeError) as error:
                     raise ValueError(f"{self._path}: method {label!r} on {env}: {error}") from error
         return runs
@@ -135,7 +152,7 @@ def _listed(name: str, value: Any, at_least: int = 1) -> list[Any]:
 def _method(label: str, own: Any, shared: dict[str, Any]) -> dict[str, Any]:
     """What a method runs, and where."""
     own = mapping(f"method {label!r}", own)
-    check_keys(f"key in method {label!r}", own, [*_SHARED_KEYS, "algo"])
+    check_keys(f"key in method {label!r}", own, [*_SHARED_KEYS, "algo", "tuned", "release"])
     if "algo" not in own:
         raise ValueError(f"Method {label!r} needs an algo")
     if isinstance(own.get("envs"), dict):
@@ -143,10 +160,14 @@ def _method(label: str, own: Any, shared: dict[str, Any]) -> dict[str, Any]:
     method = {**_DEFAULTS, **shared, **own}
     if not isinstance(method["seeds"], list):  # `seeds: 3` could mean three seeds, or the seed 3
         raise ValueError(f"seeds must be a list, such as [0, 1, 2], not {method['seeds']!r}")
+    algo, tuned = choice("algorithm", method["algo"], ALGOS), switch("tuned", own.get("tuned"))
+    if tuned and algo in OUR_ALGOS:
+        raise ValueError(f"Method {label!r} cannot be tuned: rl-zoo has no settings for {algo}")
     return {
         "own": own,
+        "tuned": tuned,
         "conf": method["conf"],
-        "algo": choice("algorithm", method["algo"], ALGOS),
+        "algo": algo,
         "envs": _listed("envs", [env_id(env) for env in _listed("envs", method.get("envs"))]),
         "seeds": [integer("seeds", seed, 0, 2**32 - 1) for seed in _listed("seeds", read_numbers(method["seeds"]))],
         "grid": {str(k): _listed(f"grid.{k}", v) for k, v in mapping("grid", method.get("grid")).items()},
@@ -182,7 +203,18 @@ def _settings(
         raise ValueError("say how long to train, with n_episodes or n_timesteps")
     hyperparams["n_timesteps"] = max(round(budget * hyperparams["n_timesteps"]), 1)
     evaluation = {key: plan[key] for key in _COUNTS if key in plan} | {"deterministic": plan.get("deterministic")}
-    return json.loads(json.dumps({"algo": algo, "env": env, "hyperparams": hyperparams, **evaluation}))
+    settings = {"algo": algo, "env": env, "hyperparams": hyperparams, **evaluation}
+    if plan.get("eval_env_kwargs"):
+        settings["eval_env_kwargs"] = mapping("eval_env_kwargs", plan["eval_env_kwargs"])
+    if "release" in plan:
+        settings["release"] = str(plan["release"])
+    return json.loads(json.dumps(settings))
+
+
+def _seeded(settings: dict[str, Any], seed: int, argument: str | None) -> dict[str, Any]:
+    """One seed's settings. The environment gets that seed as ``argument``, so that each seed has its own layout."""
+    changes = {"hyperparams": {"env_kwargs": {argument: seed}}} if argument else {}
+    return merged(settings, {**changes, "seed": seed})
 
 
 @cache

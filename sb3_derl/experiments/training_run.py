@@ -79,6 +79,8 @@ def _train(settings: dict[str, Any], folder: Path, manager: type[Manager], *flag
     conf.write_text(yaml.safe_dump({settings["env"]: settings["hyperparams"]}), encoding="utf-8")
     argv = ["--algo", settings["algo"], "--env", settings["env"], "--seed", str(settings["seed"]), "-conf", str(conf)]
     argv += ["-f", str(folder), "--verbose", "0", "--eval-episodes", str(settings["n_eval_episodes"]), *flags]
+    if changes := settings.get("eval_env_kwargs"):
+        argv += ["--eval-env-kwargs", *(f"{name}:{value!r}" for name, value in changes.items())]
     train([*argv, "--gym-packages", "sb3_derl_envs", *settings["gym_packages"]], manager)
 
 

@@ -7,7 +7,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_derl.experiments.sweep_file import SweepFile
 from sb3_derl.zoo.configs import SHIPPED
-from sb3_derl_envs import ActionRepeat, NoisyInputs
+from sb3_derl_envs import ActionRepeat, Coin, NoisyInputs, NoisyRewards, RescaleInputs, RescaleRewards
 from sb3_derl_envs.field import TASKS
 from tests.helpers import Clock, python
 
@@ -34,7 +34,7 @@ def test_the_two_sweeps_cover_the_tasks_and_set_only_budgets():
     for kind, space, count in [("discrete", gym.spaces.Discrete, 11), ("continuous", gym.spaces.Box, 6)]:
         plan = SweepFile(SHIPPED / f"sweeps/field-{kind}.yml")
         assert len(plan.marks) == count and all(isinstance(gym.make(env).action_space, space) for env in plan.envs)
-        bare = [run for run in plan.runs() if "bonus" not in run.method]
+        bare = [run for run in plan.runs() if "bonus" not in run.method and "Tuned" not in run.method]
         assert {key for run in bare for key in run.settings["hyperparams"]} == {"n_timesteps", "n_envs", "policy"}
 
 
@@ -56,16 +56,26 @@ def test_the_far_maze_starts_and_ends_in_its_cells_after_every_reset():
         assert cells == [[1, 1], [6, 6]]
 
 
-@pytest.mark.parametrize(("name", "module"), [("LunarLander", "Box2D"), ("Freeway", "minatar.gym")])
-def test_a_missing_package_says_what_to_install(name, module, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "module", "extra"),
+    [
+        ("LunarLander", "Box2D", "field"),
+        ("Freeway", "minatar.gym", "field"),
+        ("RepeatPrevious", "popgym", "field"),
+        ("MyWayHome", "vizdoom.gymnasium_wrapper", "doom"),
+        ("AtariFreeway", "ale_py", "atari"),
+    ],
+)
+def test_a_missing_package_says_what_to_install(name, module, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(gym.error.DependencyNotInstalled, match=f"needs {module}.*`field` extra"):
+    with pytest.raises(gym.error.DependencyNotInstalled, match=f"needs {module}.*`{extra}` extra"):
         gym.make(f"field/{name}-v0")
 
 
 def test_importing_loads_none_of_their_packages():
     loaded = python("import sys; from sb3_derl import *; print(*sys.modules)").split()
-    assert not {"Box2D", "bsuite", "dm_control", "gymnasium_robotics", "minatar", "mujoco", "shimmy"} & {*loaded}
+    heavy = {"Box2D", "bsuite", "dm_control", "gymnasium_robotics", "minatar", "mujoco", "popgym", "shimmy", "vizdoom"}
+    assert not heavy & {*loaded}
 
 
 def test_action_repeat_sums_rewards_and_stops_at_the_end():
@@ -82,3 +92,49 @@ def test_noisy_inputs_are_uniform_and_leave_the_task_alone():
         rows.append(noisy.step(2)[0])
         assert rows[-1][:16].argmax() == plain.step(2)[0] and noisy.observation_space.contains(rows[-1])
     assert np.quantile(np.array(rows)[:, 16:], [0.25, 0.75]) == pytest.approx([0.25, 0.75], abs=0.04)
+
+
+def test_the_wrappers_that_make_variants():
+    def episode(env):
+        return [env.reset(seed=0)[0][0], *((step[0][0], step[1]) for step in (env.step(0) for _ in range(3)))]
+
+    coin = Coin(Clock(reward=1.0), lambda time: time[0] >= 2, 0.5)
+    assert episode(coin) == episode(coin) == [0, (1, 1), (2, 1.5), (3, 1)]
+    rescaled = RescaleInputs(RescaleRewards(Clock(reward=2.0), 10, -1), 1000, 5)
+    assert episode(rescaled) == [5, (1005, 19), (2005, 19), (3005, 19)]
+    noisy = NoisyRewards(Clock(9999, reward=1.0), 0.1)
+    assert episode(noisy) == episode(noisy)
+    rewards = [noisy.step(0)[1] for _ in range(2000)]
+    assert (np.mean(rewards), np.std(rewards)) == pytest.approx((1, 0.1), abs=0.01)
+
+
+@pytest.mark.parametrize("name", [name for name, (builder, _) in TASKS.items() if builder == "variant"])
+def test_a_variant_differs_from_its_task_and_is_scored_by_that_tasks_rewards(name):
+    def steps(task, **kwargs):
+        env = gym.make(f"field/{task}-v0", **kwargs)
+        env.reset(seed=0), env.action_space.seed(0)
+        seen = []
+        for _ in range(1500):
+            observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+            seen.append((reward, gym.spaces.flatten(env.observation_space, observation).sum()))
+            if terminated or truncated:
+                env.reset()
+        return np.array(seen)
+
+    plain = steps(TASKS[name][1]["base"])
+    assert (steps(name, for_scoring=True)[:, 0] == plain[:, 0]).all()
+    assert (steps(name) != plain).any() or name == "FrozenLakeSmallRewards"  # where random steps earn nothing
+
+
+def test_each_seed_has_its_own_maze_and_tuned_methods_take_the_zoos_settings():
+    runs = SweepFile(SHIPPED / "sweeps/field-variants.yml").runs([7, 8])
+    mazes = [run.settings for run in runs if run.settings["env"] == "field/MazeCoin-v0"]
+    assert all(own["hyperparams"]["env_kwargs"] == {"layout_seed": own["seed"]} for own in mazes)
+    tuned = {run.settings["env"]: run.settings["hyperparams"] for run in runs if run.method == "Tuned PPO"}
+    car = tuned["field/MountainCarCoin-v0"]
+    assert "field/Maze-v0" not in tuned and (car["n_envs"], car["n_steps"], car["n_timesteps"]) == (16, 16, 200_000)
+
+
+def test_the_stretch_is_left_out_by_default():
+    plan = SweepFile(SHIPPED / "sweeps/field-pixels.yml")
+    assert {*plan.envs} - {*plan.default_envs} == {"field/Montezuma-v0"} and len(plan.default_envs) == 5
