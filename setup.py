@@ -9,7 +9,7 @@ RAY = ["ray>=2.61,<3"]
 
 setup(
     name="sb3-derl",
-    version="1.1.0",
+    version="1.2.0",
     description="Exploration for Stable-Baselines3: intrinsic rewards and Decoupled RL",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

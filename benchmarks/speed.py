@@ -25,7 +25,7 @@ from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_derl import DeA2C, DePPO, DeSAC, IntrinsicRewardCallback
-from sb3_derl.learning.settings import stock_defaults
+from sb3_derl.learning.config import stock_defaults
 from sb3_derl.zoo.hyperparams import entry_for, resolve, with_objects
 from sb3_derl.zoo.registration import OUR_ALGOS
 

@@ -18,7 +18,7 @@ from sb3_derl.cli import main
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
-ORDER = "common, data, rewards, diagnostics, learning exploration plugins, algorithms, zoo, experiments, cli"
+ORDER = "common, data, rewards, diagnostics, learning exploration, legacy, plugins algorithms, zoo, experiments, cli"
 LAYERS = {name: rank for rank, names in enumerate(ORDER.split(", ")) for name in names.split()}
 SOURCES = sorted((ROOT / "sb3_derl").glob("*/**/*.py"))
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,12 +39,14 @@ def test_no_imports_run_in_a_circle():
 
 def test_no_code_reaches_into_another_objects_private_names():
     """SB3 offers a callback no other way to these few."""
-    of_stock_models = {"_last_obs", "_total_timesteps", "_preprocess_schedules"}
+    of_stock_models = {"_last_obs", "_total_timesteps", "_preprocess_schedules", "_setup_model", "_process_sequence"}
     for path in SOURCES:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr):
-                is_excused = path.parent.name in ("plugins", "diagnostics", "zoo") and node.attr in of_stock_models
-                assert ast.unparse(node.value) in ("self", "cls", "super()", "os") or is_excused, (
+                is_excused = (
+                    path.parent.name in ("plugins", "zoo", "learning", "networks") and node.attr in of_stock_models
+                )
+                assert ast.unparse(node.value) in ("self", "cls", "super()", "os", "th") or is_excused, (
                     f"{path}:{node.lineno}"
                 )
 

@@ -3,18 +3,16 @@
 from typing import Any
 
 import torch as th
-from stable_baselines3 import A2C
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_derl.algorithms.decoupled import DecoupledAlgorithm
-from sb3_derl.algorithms.explorers import POLICY_DEFAULTS
-from sb3_derl.common.checks import choice, switch
+from sb3_derl.algorithms.policies import ACTOR_CRITIC_POLICIES, actor_critic_defaults, is_small
+from sb3_derl.common.checks import choice
 from sb3_derl.common.returns import CORRECTIONS
-from sb3_derl.common.settings import Setting, names_mistakes
-from sb3_derl.learning.actor_critic import A2CLearner
-from sb3_derl.learning.settings import A2CSettings
+from sb3_derl.common.settings import names_mistakes
+from sb3_derl.learning.a2c import A2CLearner
 from sb3_derl.rewards.registry import RewardChoice
 
 _USUAL_RATE, _QUICK_RATE = 7e-4, 5e-3
@@ -23,7 +21,7 @@ _QUICK_EXPLORER = {"learning_rate": 1e-2, "n_steps": 32}
 _NARROW = 64
 
 
-class DeA2C(A2CSettings, DecoupledAlgorithm):
+class DeA2C(DecoupledAlgorithm):
     """An A2C exploiter learns from the explorer's steps, corrected for being off-policy.
 
     :param learning_rate: a number, or a function of the progress remaining, which runs from 1 to 0. ``"auto"`` is 5e-3
@@ -34,11 +32,8 @@ class DeA2C(A2CSettings, DecoupledAlgorithm):
         is V-trace, except that an action which did better than expected has weight 1 in the policy loss.
     """
 
-    policy_aliases = A2C.policy_aliases
+    policy_aliases = ACTOR_CRITIC_POLICIES
     main_class = A2CLearner
-    _policy_defaults = POLICY_DEFAULTS
-    correction = Setting(choice, CORRECTIONS)
-    use_masking = Setting(switch, fixed=True)
 
     @names_mistakes
     def __init__(
@@ -87,14 +82,20 @@ class DeA2C(A2CSettings, DecoupledAlgorithm):
         normalize_values: bool = True,
         scale_inputs: bool | str = "auto",
     ) -> None:
+        choice("correction", correction, CORRECTIONS)
         self._chooses_rate = learning_rate == "auto"
         super().__init__(locals() | {"learning_rate": _USUAL_RATE if self._chooses_rate else learning_rate})
+
+    def _policy_defaults(self) -> dict[str, Any]:
+        return actor_critic_defaults(self._policy_choice, self.observation_space, self.policy_kwargs)
 
     def _add_defaults(self) -> None:
         """A2C takes one gradient step for each rollout, so it gains from long ones, which only small networks bear."""
         super()._add_defaults()
-        if self._chooses_rate and self._is_small(_NARROW) and not (self.use_rms_prop or self.rms_prop_eps):
+        config = self._config
+        is_narrow = is_small(self._policy_choice, self.policy_kwargs, self.observation_space, _NARROW)
+        if self._chooses_rate and is_narrow and not (self.use_rms_prop or self.rms_prop_eps):
             self.learning_rate = _QUICK_RATE
-            is_reshaped = self.explorer_kwargs.keys() & {"policy", "policy_kwargs", "use_rms_prop", "rms_prop_eps"}
-            if self.explorer_class == "a2c" and not is_reshaped:
-                vars(self)["explorer_kwargs"] = _QUICK_EXPLORER | self.explorer_kwargs
+            is_reshaped = config.explorer_kwargs.keys() & {"policy", "policy_kwargs", "use_rms_prop", "rms_prop_eps"}
+            if config.explorer_class == "a2c" and not is_reshaped:
+                config.complete(explorer_kwargs=_QUICK_EXPLORER | config.explorer_kwargs)

@@ -1,267 +1,294 @@
 """Decoupled RL (Schäfer et al., 2021): an explorer chases the bonus, and an exploiter learns the task from its data."""
 
+import warnings
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.noise import VectorizedActionNoise
+from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
-from sb3_derl.algorithms.collecting import Collected, CollectingAlgorithm
-from sb3_derl.algorithms.explorers import EXPLORERS, automatic_explorer, explorer_name, explorer_settings
+from sb3_derl.algorithms.base import Algorithm
+from sb3_derl.algorithms.collector import Collected, Collector
+from sb3_derl.algorithms.explorers import EXPLORERS, automatic_explorer, explorer_settings, policy_class
+from sb3_derl.algorithms.mirrors import Mirror
+from sb3_derl.algorithms.saving import Contents
 from sb3_derl.common.arrays import Observations, as_array, flatten
-from sb3_derl.common.checks import choice, integer, mapping, number, or_auto, scheduled, switch
 from sb3_derl.common.returns import ratios
-from sb3_derl.common.settings import Setting
-from sb3_derl.common.spaces import UNBOUNDED
 from sb3_derl.common.storage import File
-from sb3_derl.data.best_episodes import BestEpisodes
-from sb3_derl.data.buffers import transitions_at
 from sb3_derl.data.episodes import EpisodeLog, steps_kept
-from sb3_derl.data.payments import Payments
-from sb3_derl.data.replay import Bonus, Replay
-from sb3_derl.data.state_keys import StateKeys
+from sb3_derl.data.replay import Replay, Shaping
+from sb3_derl.data.rollout import Rollout
 from sb3_derl.data.storage_view import StorageView
-from sb3_derl.exploration.behaviour import Behaviour
-from sb3_derl.exploration.frontier import Frontier
-from sb3_derl.exploration.held_actions import HeldActions
-from sb3_derl.exploration.standings import Standings
-from sb3_derl.learning.distributions import DIVERGENCES, kl
-from sb3_derl.learning.learner import Learner, Rollout
-from sb3_derl.learning.off_policy import OffPolicy
-from sb3_derl.learning.terms import Divergence, Imitation
-from sb3_derl.rewards.auto_weight import AutoWeight
-from sb3_derl.rewards.runner import weight
+from sb3_derl.exploration.behaviour import Behaviour, Decision
+from sb3_derl.exploration.config import DecouplingConfig
+from sb3_derl.exploration.extended_actions import ExtendedActions
+from sb3_derl.exploration.scheduler import Experience, RewardWeights
+from sb3_derl.learning.config import LearnerConfig, OffPolicyConfig
+from sb3_derl.learning.distributions import kl
+from sb3_derl.learning.divergence import Divergence
+from sb3_derl.learning.export import export
+from sb3_derl.learning.learner import Learner
+from sb3_derl.learning.off_policy import OffPolicyLearner
+from sb3_derl.legacy.rules import LegacyScheduler
+from sb3_derl.legacy.scales import migrate_scales
 
-_MOST_CURIOSITY, _LEAST_CURIOSITY = 0.3, 0.03
 
+class DecoupledAlgorithm(Algorithm):
+    """The stock algorithm's arguments configure the exploiter, which never sees the bonus."""
 
-class DecoupledAlgorithm(CollectingAlgorithm):
-    """The stock algorithm's arguments configure the exploiter, which never sees the bonus.
-
-    :param intrinsic_coef: the explorer's weight for the bonus: a number or a schedule. ``"auto"`` sizes it to what is
-        at stake in the task, and lets it fade as episodes are rewarded.
-    :param extrinsic_coef: the explorer's weight for the task reward. 0 gives pure curiosity.
-    :param explorer_class: ``A2C``, ``PPO``, ``DQN`` or ``SAC``, or that name. ``"auto"`` is the exploiter's own kind,
-        or A2C if ``explorer_kwargs`` has a key that only A2C takes.
-    :param explorer_kwargs: the explorer's SB3 arguments and ``policy``, merged key by key over its defaults.
-    :param divergence: ``"kl"`` or ``"mmd"``, for the next two.
-    :param explorer_divergence_coef: the pull of the explorer's policy toward the exploiter's.
-    :param exploiter_divergence_coef: the pull of the exploiter's policy toward the explorer's. ``"auto"`` pulls
-        only while the explorer's episodes earn more of the task's reward.
-    :param exploiter_share: the share of episodes in which the exploiter acts. ``"auto"`` starts at a quarter.
-        As its episodes are rewarded it gets up to nine in ten to itself, and the explorer trains that much less.
-    :param frontier_share: the share of the explorer's episodes that begin by going back to an untried action.
-    :param repeat_prob: in half of the episodes, the chance at each step of holding a random action for a while.
-    :param imitation_coef: the weight of the exploiter's imitation of the best episodes.
-    :param imitation_steps: for how many gradient steps, at most, it imitates them after a new one is found.
-    :param use_masking: obey the environment's ``action_masks()``, as sb3-contrib's MaskablePPO does.
-    :param noise_correlation: for Box actions, that of a Gaussian policy's noise from one step to the next.
-    :param scale_inputs: for an MLP. ``"auto"`` trains it as if its inputs were standardised. ``True`` divides the
-        initial weights for each input by that input's bound.
-    """
-
-    intrinsic_coef = Setting(or_auto(weight))
-    explorer_class = Setting(explorer_name, fixed=True)
-    explorer_kwargs = Setting(mapping, fixed=True)
-    divergence = Setting(lambda name, value: choice(name, "kl" if value is None else value, DIVERGENCES))
-    explorer_divergence_coef = Setting(number, 0)
-    exploiter_divergence_coef = Setting(or_auto(number), 0)
-    exploiter_share = Setting(or_auto(number), 0, 1)
-    frontier_share = Setting(number, 0, 1)
-    repeat_prob = Setting(number, 0, 1)
-    imitation_coef = Setting(number, 0)
-    imitation_steps = Setting(integer)
-    noise_correlation = Setting(number, 0, 1)
-    scale_inputs = Setting(or_auto(switch), fixed=True)
-    _is_new = False
-    _explorers_credit = 0.0
+    _config_class = DecouplingConfig
+    _main_role = "exploiter"
+    _config: DecouplingConfig
 
     @property
     def exploiter(self) -> Any:
-        """The SB3 algorithm that learns from the task reward alone."""
-        return self._main
+        """The stock SB3 algorithm whose policy learns from the task reward alone."""
+        return self._held(self._main)
 
     @property
     def explorer(self) -> Any:
-        """The SB3 algorithm that learns from the bonus too."""
-        return self._explorer
+        """The stock SB3 algorithm whose policy learns from the bonus."""
+        return self._held(self._explorer)
+
+    def _held(self, learner: Learner) -> Any:
+        self._adopt_settings()
+        learner.show_state()
+        return learner.algorithm
+
+    # Building
 
     def _add_defaults(self) -> None:
         super()._add_defaults()
-        self._is_new = True
-        if self.explorer_class == "auto":
-            vars(self)["explorer_class"] = automatic_explorer(self)
+        if self._config.explorer_class == "auto":
+            self._config.complete(explorer_class=automatic_explorer(self.main_class, self._config.explorer_kwargs))
+
+    def _scale_inputs(self) -> bool | str:
+        is_normalized = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
+        return False if self._config.scale_inputs is True and is_normalized else self._config.scale_inputs
+
+    def _build_learner(self, cls: type[Learner], role: str, config: LearnerConfig, policy: Any) -> Learner:
+        return super()._build_learner(cls, role, config, policy_class(policy))
 
     def _build_learners(self) -> dict[str, Learner]:
-        vars(self)["explorer_kwargs"] = explorer_settings(self, self._policy_choice, self._is_new)
-        cls = EXPLORERS[self.explorer_class][0]
-        self._explorer = explorer = cls(self, self.explorer_kwargs["policy"], self._random, is_explorer=True)
-        exploiter = self._main
-        if self.use_masking and isinstance(self.action_space, spaces.Box):
+        config, exploiter = self._config, self._main
+        settings = explorer_settings(config, exploiter, self._policy_choice, not self._is_loading)
+        config.complete(explorer_kwargs=settings)
+        cls = EXPLORERS[config.explorer_class][0]
+        arguments = {"prioritized_replay": False, "action_noise": None, **self._inherited(), **settings}
+        self._explorer = self._build_learner(
+            cls, "explorer", cls.config_class.from_arguments(arguments), settings["policy"]
+        )
+        if config.use_masking and isinstance(self.action_space, spaces.Box):
             raise ValueError("use_masking cannot apply to Box actions")
-        if explorer.acts_squashed != exploiter.acts_squashed:
+        if self._explorer.acts_squashed != exploiter.acts_squashed:
             raise ValueError("squash_output must be the same for the explorer and the exploiter")
-        if self.scale_inputs is True and not getattr(self._vec_normalize_env, "norm_obs", False):
-            explorer.scale_first_layers()
-            exploiter.scale_first_layers()
+        return {"explorer": self._explorer, "exploiter": exploiter}
 
-        self._storage = StorageView(self.env, self._vec_normalize_env, self.observation_space)
-        self._replay = self._share_replay([one for one in (exploiter, explorer) if isinstance(one, OffPolicy)])
-        self._state_keys = StateKeys(self._reward_space)
-        self._payments, self._standings, self._auto_weight = Payments(self.n_envs), Standings(), AutoWeight(self.n_envs)
-        self._best = BestEpisodes(self._storage)
-        self._frontier = Frontier(self, self._random, self._state_keys)
-        held = HeldActions(self, self._random, self._action_bounds())
-        self._behaviour = Behaviour(self, self._random, [held, self._frontier], self._standings)
-        self._are_comparable = explorer.policy.squash_output == exploiter.policy.squash_output
-        explorer.terms.append(Divergence(partial(getattr, self, "explorer_divergence_coef"), self, exploiter))
-        exploiter.terms.append(Divergence(self._pull, self, explorer))
-        exploiter.terms.append(Imitation(partial(getattr, self, "imitation_coef"), self._best))
+    def _connect(self) -> None:
+        config, explorer, exploiter = self._config, self._explorer, self._main
+        self._storage = StorageView(self._vec_normalize_env, self.observation_space)
+        self._replay = self._share_replay()
+        self._scheduler = LegacyScheduler(
+            config, explorer.config, self._storage, self._reward_space, self.action_space, self.n_envs, self._random
+        )
+        extended = ExtendedActions(config, self.action_space, exploiter.acts_squashed, self.n_envs, self._random)
+        strategies = [extended, self._scheduler.frontier]
+        self._behaviour = Behaviour(config, self._scheduler, strategies, self.action_space, self.n_envs, self._random)
+        explorer.terms.append(Divergence(self._explorer_divergence_coef, self._divergence, exploiter.network))
+        exploiter.terms.append(Divergence(self._exploiter_divergence_coef, self._divergence, explorer.network))
+        exploiter.terms.append(self._scheduler.imitation(self._imitation_coef))
+        self._explorer_updates_owed = 0.0
         self._latest: Rollout | None = None
-        return {"explorer": explorer, "exploiter": exploiter}
 
-    def _share_replay(self, learners: list[OffPolicy]) -> Replay | None:
+    def _share_replay(self) -> Replay | None:
+        learners = [own for own in (self._main, self._explorer) if isinstance(own, OffPolicyLearner)]
         if not learners:
             return None
-        replay = Replay(self, learners[0], self._storage, getattr(self, "prioritized_replay", False))
+        config = learners[0].config
+        replay = Replay(
+            size=config.buffer_size,
+            buffer_class=config.replay_buffer_class,
+            buffer_kwargs=config.replay_buffer_kwargs,
+            is_prioritized=vars(config).get("prioritized_replay", False),
+            model=self,
+            view=self._storage,
+        )
         for learner in learners:
             learner.replay = replay
             learner.shaping = self._shaping if learner is self._explorer else None
         return replay
 
-    def _pull(self) -> float:
-        if self.exploiter_divergence_coef == "auto":
-            return self._standings.pull * self._are_comparable
-        return self.exploiter_divergence_coef
+    # Settings
 
-    def _coefs(self) -> tuple[float, float]:
-        if self.intrinsic_coef != "auto":
-            return super()._coefs()
-        extrinsic_coef = scheduled("extrinsic_coef", self.extrinsic_coef, self._current_progress_remaining)
-        return self._auto_weight.weight(_MOST_CURIOSITY, _LEAST_CURIOSITY) if extrinsic_coef else 1.0, extrinsic_coef
+    def _inherited(self) -> dict[str, Any]:
+        """The exploiter's settings that the explorer has too, unless ``explorer_kwargs`` gives its own."""
+        own = EXPLORERS[self._config.explorer_class][0].config_class.names()
+        names = set(own) & set(self._main_config.names()) - {*self._config.explorer_kwargs, "prioritized_replay"}
+        return {name: vars(self._main_config)[name] for name in names}
 
-    def _centre(self) -> float:
-        return self._auto_weight.centre if self.intrinsic_coef == "auto" else 0.0
+    def _make_mirrors(self) -> list[Mirror]:
+        if "_learners" not in vars(self):
+            return super()._make_mirrors()
+        config, settings = self._explorer.config, self._config.explorer_kwargs
+        # An inherited setting that was assigned to the explorer is its own from now on.
+        for name, value in vars(self).get("_last_inherited", {}).items():
+            if vars(config)[name] != value:
+                settings[name] = vars(config)[name]
+        self._last_inherited = self._inherited()
+        for name, value in self._last_inherited.items():
+            setattr(config, name, value)
+        return [*super()._make_mirrors(), Mirror(config, settings, settings.keys() - {"policy"})]
 
-    def _shaping(self) -> tuple[Bonus | None, float, float]:
-        return self._replayed_bonus if self._runner else None, *self._coefs()
+    def _divergence(self) -> str:
+        return self._config.divergence
 
-    def _replayed_bonus(self, rows: np.ndarray) -> np.ndarray:
-        assert self._replay is not None and self._runner is not None
-        if self._storage.space != self._reward_space:  # the replay lacks what the reward sees
-            stored = self._replay.extra("bonus", rows)
-            return np.zeros(len(rows)) if stored is None else stored - self._centre()
-        steps, kept = transitions_at(self._replay.buffer, rows), self._replay.extra("kept", rows)
-        return self._runner.recompute(steps, kept) - self._centre()
+    def _explorer_divergence_coef(self) -> float:
+        return self._config.explorer_divergence_coef
 
-    def _action_bounds(self) -> tuple[np.ndarray, np.ndarray] | None:
-        if not isinstance(self.action_space, spaces.Box):
-            return None
-        low, high = self.action_space.low.ravel(), self.action_space.high.ravel()
-        if self._main.acts_squashed:
-            return -np.ones_like(low), np.ones_like(low)
-        low, high = (np.where(np.abs(bound) < UNBOUNDED, bound, np.nan) for bound in (low, high))
-        low = np.where(np.isnan(low), np.fmin(high - 2, -1), low)  # where bounds say nothing, what a new policy covers
-        return low, np.where(np.isnan(high), np.maximum(low + 2, 1), high)
+    def _exploiter_divergence_coef(self) -> float:
+        coef = self._config.exploiter_divergence_coef
+        if not isinstance(coef, str):
+            return coef
+        return self._scheduler.exploiter_divergence_coef() if self._are_comparable else 0.0
 
-    def _memories(self) -> dict[str, Any]:
-        return {
-            **super()._memories(),
-            "best_episodes": self._best,
-            "frontier": self._frontier,
-            "state_keys": self._state_keys,
-            "payments": self._payments,
-            "standings": self._standings,
-            "auto_weight": self._auto_weight,
-        }
+    def _imitation_coef(self) -> float:
+        return self._config.imitation_coef
+
+    @property
+    def _are_comparable(self) -> bool:
+        return self._explorer.policy.squash_output == self._main.policy.squash_output
+
+    @property
+    def _uses_masks(self) -> bool:
+        return self._config.use_masking
+
+    def _reward_weights(self) -> RewardWeights:
+        return self._scheduler.reward_weights(self._current_progress_remaining)
+
+    def _bonus_weight(self) -> float:
+        return self._reward_weights().intrinsic
+
+    def _shaping(self) -> Shaping:
+        return Shaping(self._runner.recompute if self._runner else None, *self._reward_weights())
+
+    # Acting
 
     def _restart(self, raw_observations: Observations) -> None:
-        self._storage.follow(self.env, self._vec_normalize_env, self.observation_space)
-        self._episodes = EpisodeLog(self.n_envs, self._state_keys, steps_kept(self.observation_space, self.n_envs))
+        self._storage.follow(self._vec_normalize_env, self.observation_space, self._last_obs)
+        self._episodes = EpisodeLog(self.n_envs, steps_kept(self.observation_space, self.n_envs))
         if self._replay is not None:
             self._replay.cut()
-        if self._runner and isinstance(self._explorer, OffPolicy):
+        if self._runner and isinstance(self._explorer, OffPolicyLearner):
             self._runner.start_keeping()
-        self._payments.restart(self.n_envs)
+        self._scheduler.restart()
         self._behaviour.restart(raw_observations)
         super()._restart(raw_observations)
 
     def _begin_episodes(self, envs: list[int], raw_observations: Observations) -> None:
         self._behaviour.begin_episodes(envs, raw_observations)
-        if self.action_noise is not None:
-            self._vectorized_noise().reset(envs)
+        if isinstance(self.action_noise, VectorizedActionNoise):
+            self.action_noise.reset(envs)
+        elif self.action_noise is not None:
+            self.action_noise.reset()
 
-    def _exploiting(self) -> np.ndarray:
-        return self._behaviour.exploits
+    def _decide(self, collector: Collector) -> Decision:
+        explorer, exploiter = collector.actors["explorer"], collector.actors["exploiter"]
+        decision = self._behaviour.act(collector.observations, collector.episode_starts, explorer, exploiter)
+        if self.action_noise is None:
+            return decision
+        return decision._replace(actions=decision.actions + self._action_noise())
 
-    def _act(self, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
-        actions, log_probs = self._behaviour.act(observations, self._explorer.network, self._main.network)
-        if self.action_noise is not None:
-            space: Any = self.action_space
-            with self._random:
-                noise = self._vectorized_noise()()
-            actions = actions + (noise * (space.high - space.low) / 2).reshape(actions.shape).astype(np.float32)
-        return actions, log_probs
+    def _action_noise(self) -> np.ndarray:
+        """In the environment's units. As in SB3, one environment uses the user's own object."""
+        noise: Any = self.action_noise
+        is_vectorized = isinstance(noise, VectorizedActionNoise)
+        if (noise.n_envs if is_vectorized else 1) != self.n_envs:
+            noise = self.action_noise = VectorizedActionNoise(noise.base_noise if is_vectorized else noise, self.n_envs)
+        space: Any = self.action_space
+        drawn = self._random.draw_noise(noise) * (space.high / 2 - space.low / 2)
+        return drawn.reshape(self.n_envs, -1).astype(np.float32)
 
-    def _vectorized_noise(self) -> VectorizedActionNoise:
-        if not isinstance(self.action_noise, VectorizedActionNoise) or self.action_noise.n_envs != self.n_envs:
-            noise: Any = getattr(self.action_noise, "base_noise", self.action_noise)
-            self.action_noise = VectorizedActionNoise(noise, self.n_envs)
-        return self.action_noise
+    # Learning
 
-    def _distribute(self, steps: Collected) -> None:
-        seen, raw, log_probs, bonus, infos = steps
-        outcomes = self._payments.add(raw)
-        if self._state_keys.observe(raw):
-            self._frontier.forget()
-        if self.intrinsic_coef == "auto":
-            self._auto_weight.observe(raw, seen.rewards, bonus, self._explorer.gamma, outcomes)
-        intrinsic_coef, extrinsic_coef = self._coefs()
-        shaped = replace(seen, rewards=extrinsic_coef * seen.rewards + intrinsic_coef * (bonus - self._centre()))
-        self._explorer.observe(Rollout(shaped, log_probs, "vtrace" if self._behaviour.is_mixed else None))
-        self._latest = Rollout(seen, log_probs, getattr(self, "correction", None))
+    def _distribute(self, steps: Collected, bonus: np.ndarray) -> None:
+        rollout, raw = steps.rollout, steps.raw
+        stored = self._storage.steps(rollout.steps, raw)
+        episodes = self._episodes.add(stored, raw, steps.infos, steps.roles)
+        self._scheduler.observe(Experience(raw, rollout.steps.rewards, bonus, episodes))
+        self._behaviour.see(episodes)
+
+        # The explorer gets the bonus, and the exploiter the task's reward alone.
+        weights = self._reward_weights()
+        shaped = weights.extrinsic * rollout.steps.rewards + weights.intrinsic * (bonus - weights.centre)
+        correction = "vtrace" if self._behaviour.is_mixed else None
+        self._explorer.observe(replace(rollout.with_rewards(shaped), correction=correction))
+        self._latest = replace(rollout, correction=self._config.correction)
         self._main.observe(self._latest)
 
-        stored = self._storage.steps(seen, raw)
         if self._replay is not None:
             extras: dict[str, np.ndarray] = {}
             if self._runner and self._runner.keeps:
-                extras = {"kept": self._runner.kept} if self._storage.space == self._reward_space else {"bonus": bonus}
-            self._replay.add(replace(stored, actions=raw.actions), infos, **extras)
-        episodes = list(self._episodes.add(stored, raw))
-        for episode in episodes if self.imitation_coef else ():
-            self._best.add(episode, self.imitation_steps)
-        self._behaviour.see(outcomes, episodes)
+                extras = {"kept": self._runner.kept} if self._storage.is_for_rewards else {"bonus": bonus}
+            self._replay.add(replace(stored, actions=raw.actions), steps.infos, **extras)
+        exploits = [[role.exploits for role in roles] for roles in steps.roles]
+        self._watch.add(raw, steps.infos, bonus, weights.intrinsic, exploits)
 
-    def _update_beside(self, learner: Learner) -> None:
-        """The explorer trains only as often as it is likely to act."""
-        self._explorers_credit += 1 - self._standings.share_alone * (self.exploiter_share == "auto")
-        if self._explorers_credit > 0:
-            self._explorers_credit -= 1
-            learner.update()
-        else:
-            learner.skip()
+    def _train_others(self, is_round_over: bool) -> None:
+        explorer, config = self._explorer, self._main_config
+        # A robot that trains between episodes cannot wait for an update in the middle of one.
+        by_episodes = isinstance(config, OffPolicyConfig) and config.train_freq.unit == TrainFrequencyUnit.EPISODE
+        if explorer.steps_wanted() or (by_episodes and not is_round_over):
+            return
+        self._explorer_updates_owed += self._scheduler.explorer_update_share()
+        if self._explorer_updates_owed <= 0:
+            explorer.skip()
+            return
+        self._explorer_updates_owed -= 1
+        if (arguments := explorer.take_due()) is not None:
+            explorer.update_learning_rate()
+            explorer.train(**arguments)
 
     @th.no_grad()
     def _record_details(self, is_last: bool = False) -> None:
         super()._record_details(is_last)
-        self.logger.record("decoupling/exploiter_alone", self._standings.share_alone * (self.exploiter_share == "auto"))
-        self.logger.record("decoupling/pull", self._pull())
-        if self._best.kept:
-            self.logger.record("decoupling/best_return", self._best.kept[0]["task_return"])
+        logs = {"pull": self._exploiter_divergence_coef(), **self._scheduler.logs()}
         if self._latest:
-            steps, exploiter, explorer = self._latest.steps, self._main, self._explorer
-            own, other = (learner.inputs(flatten(steps.observations)) for learner in (exploiter, explorer))
-            log_probs = exploiter.network.log_probs(own, exploiter.action_tensor(flatten(steps.actions)))
+            exploiter, explorer = self._main.network, self._explorer.network
+            inputs = exploiter.inputs(self._latest.sequences())
+            log_probs = exploiter.log_probs(inputs, exploiter.action_tensor(flatten(self._latest.steps.actions)))
             rho = ratios(as_array(log_probs) - self._latest.log_probs.ravel())
-            self.logger.record("decoupling/importance_weight_mean", float(rho.mean()))
-            self.logger.record("decoupling/importance_weight_max", float(rho.max()))
+            logs |= {"importance_weight_mean": float(rho.mean()), "importance_weight_max": float(rho.max())}
             if self._are_comparable:
-                self.logger.record("decoupling/kl", kl(exploiter.choices(own), explorer.choices(other)).mean().item())
+                theirs = explorer.distribution(explorer.inputs(self._latest.sequences()))
+                logs["kl"] = kl(exploiter.distribution(inputs), theirs).mean().item()
+        for name, value in logs.items():
+            self.logger.record(f"decoupling/{name}", value)
 
-    def save_exploiter(self, path: File) -> None:
-        """Write a file that the stock algorithm's ``load`` opens, also where this package is not installed."""
-        self._main.save(path)
+    # Saving
+
+    def _memories(self) -> dict[str, Any]:
+        return {**super()._memories(), **self._scheduler.memories()}
+
+    def _restore(self, contents: Contents, path: File, force_reset: bool) -> None:
+        super()._restore(contents, path, force_reset)
+        for role, learner in self._learners.items():
+            migrate_scales(learner.network, contents.state["learners"][role], learner.config.normalize_values)
+
+    def save_exploiter(self, path: File, maskable: bool = False) -> None:
+        """Write a file that the stock algorithm's ``load`` opens, also where this package is not installed.
+
+        For a recurrent policy, that is sb3-contrib's RecurrentPPO.
+
+        :param maskable: write a file of sb3-contrib's MaskablePPO, whose ``predict`` takes ``action_masks``.
+        """
+        if self._uses_masks and not maskable:
+            warnings.warn(
+                "This model obeys action masks, and the stock file takes none. For DePPO or DeA2C without memory, "
+                "pass maskable=True. Otherwise deploy it with save and load.",
+                stacklevel=2,
+            )
+        self._adopt_settings()
+        export(self._main, path, maskable=maskable)

@@ -9,22 +9,18 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
-from sb3_derl.algorithms.explorers import Q_POLICY_DEFAULTS
+from sb3_derl.algorithms.policies import NORMED_RELU
 from sb3_derl.algorithms.replaying import ReplayingAlgorithm
-from sb3_derl.common.checks import switch
-from sb3_derl.common.settings import Setting, names_mistakes
-from sb3_derl.learning.q_learning import QLearner
-from sb3_derl.learning.settings import DQNSettings
+from sb3_derl.common.settings import names_mistakes
+from sb3_derl.learning.dqn import DQNLearner
 from sb3_derl.rewards.registry import RewardChoice
 
 
-class DeDQN(DQNSettings, ReplayingAlgorithm):
+class DeDQN(ReplayingAlgorithm):
     """A DQN exploiter learns from a replay of the explorer's steps."""
 
     policy_aliases = DQN.policy_aliases
-    main_class = QLearner
-    _policy_defaults = Q_POLICY_DEFAULTS
-    use_masking = Setting(switch, fixed=True)
+    main_class = DQNLearner
 
     @names_mistakes
     def __init__(
@@ -85,5 +81,5 @@ class DeDQN(DQNSettings, ReplayingAlgorithm):
             raise ValueError(f"DeDQN supports only Discrete actions, not {action_space}. Use DeSAC or DePPO.")
         super()._check_spaces(observation_space, action_space)
 
-    q_net = property(lambda self: self.policy.q_net)
-    q_net_target = property(lambda self: self.policy.q_net_target)
+    def _policy_defaults(self) -> dict[str, Any]:
+        return {"activation_fn": NORMED_RELU}

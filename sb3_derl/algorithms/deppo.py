@@ -3,33 +3,26 @@
 from typing import Any
 
 import torch as th
-from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_derl.algorithms.decoupled import DecoupledAlgorithm
-from sb3_derl.algorithms.explorers import POLICY_DEFAULTS
-from sb3_derl.common.checks import choice, optional, switch
-from sb3_derl.common.returns import CORRECTIONS
-from sb3_derl.common.settings import Setting, names_mistakes
-from sb3_derl.learning.actor_critic import PPOLearner
-from sb3_derl.learning.settings import PPOSettings
+from sb3_derl.algorithms.policies import ACTOR_CRITIC_POLICIES, actor_critic_defaults
+from sb3_derl.common.settings import names_mistakes
+from sb3_derl.learning.ppo import PPOLearner
 from sb3_derl.rewards.registry import RewardChoice
 
 
-class DePPO(PPOSettings, DecoupledAlgorithm):
+class DePPO(DecoupledAlgorithm):
     """A PPO exploiter learns from the explorer's steps.
 
     :param correction: as for DeA2C, with PPO's ratio taken against the exploiter before the update.
         ``None`` is the paper's method: the ratio is taken against the policy that acted, and nothing is weighted.
     """
 
-    policy_aliases = PPO.policy_aliases
+    policy_aliases = ACTOR_CRITIC_POLICIES
     main_class = PPOLearner
-    _policy_defaults = POLICY_DEFAULTS
-    correction = Setting(optional(choice), CORRECTIONS)
-    use_masking = Setting(switch, fixed=True)
 
     @names_mistakes
     def __init__(
@@ -82,3 +75,6 @@ class DePPO(PPOSettings, DecoupledAlgorithm):
         scale_inputs: bool | str = "auto",
     ) -> None:
         super().__init__(locals())
+
+    def _policy_defaults(self) -> dict[str, Any]:
+        return actor_critic_defaults(self._policy_choice, self.observation_space, self.policy_kwargs)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import SAC
@@ -10,20 +11,20 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
-from sb3_derl.algorithms.explorers import SAC_POLICY_DEFAULTS
+from sb3_derl.algorithms.policies import NORMED_RELU
 from sb3_derl.algorithms.replaying import ReplayingAlgorithm
 from sb3_derl.common.settings import names_mistakes
-from sb3_derl.learning.settings import SACSettings
-from sb3_derl.learning.soft_actor_critic import SACLearner
+from sb3_derl.learning.sac import SACLearner
 from sb3_derl.rewards.registry import RewardChoice
 
+_WIDEST_BOUND = 1e18  # the square of a larger number is infinite in float32
 
-class DeSAC(SACSettings, ReplayingAlgorithm):
+
+class DeSAC(ReplayingAlgorithm):
     """Two SAC learners share one replay. The explorer's bonus is worked out whenever a step is replayed."""
 
     policy_aliases = SAC.policy_aliases
     main_class = SACLearner
-    _policy_defaults = SAC_POLICY_DEFAULTS | {"net_arch": [128, 128]}
 
     @names_mistakes
     def __init__(
@@ -81,10 +82,9 @@ class DeSAC(SACSettings, ReplayingAlgorithm):
     def _check_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         if not isinstance(action_space, spaces.Box):
             raise ValueError(f"DeSAC supports only Box actions, not {action_space}. Use DePPO.")
+        if max(np.abs(action_space.low).max(), np.abs(action_space.high).max()) > _WIDEST_BOUND:
+            raise ValueError(f"SAC spreads its actions between their bounds, so give real ones, unlike {action_space}")
         super()._check_spaces(observation_space, action_space)
 
-    actor = property(lambda self: self.policy.actor)
-    critic = property(lambda self: self.policy.critic)
-    critic_target = property(lambda self: self.policy.critic_target)
-    log_ent_coef = property(lambda self: self.exploiter.log_ent_coef if isinstance(self.ent_coef, str) else None)
-    ent_coef_tensor = property(lambda self: th.tensor(self.ent_coef, device=self.device))
+    def _policy_defaults(self) -> dict[str, Any]:
+        return {"net_arch": [128, 128], "activation_fn": NORMED_RELU}

@@ -1,27 +1,31 @@
 """PPO with separate values for the task reward and the bonus (Burda et al., 2019)."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch as th
 from stable_baselines3 import PPO
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import nn
 
-from sb3_derl.algorithms.collecting import Collected, CollectingAlgorithm
-from sb3_derl.common.arrays import Observations
+from sb3_derl.algorithms.base import Algorithm
+from sb3_derl.algorithms.collector import Collected, Collector
 from sb3_derl.common.checks import number, switch
 from sb3_derl.common.returns import Targets, td_errors, uncorrected
-from sb3_derl.common.settings import Setting, names_mistakes
-from sb3_derl.learning.actor_critic import PPOLearner
-from sb3_derl.learning.learner import Learner, Rollout
-from sb3_derl.learning.settings import PPOSettings
+from sb3_derl.common.settings import names_mistakes, setting
+from sb3_derl.data.rollout import Rollout, Sequences
+from sb3_derl.exploration.behaviour import Decision
+from sb3_derl.exploration.config import ModelConfig
+from sb3_derl.learning.config import PPOConfig
+from sb3_derl.learning.learner import Task
+from sb3_derl.learning.ppo import PPOLearner
 from sb3_derl.rewards.registry import RewardChoice
-from sb3_derl.rewards.runner import coefs
+from sb3_derl.rewards.runner import coefs, weight
 
 
 class _ReturnScaler:
@@ -46,53 +50,68 @@ class _ReturnScaler:
         vars(self._stats).update(state["stats"])
 
 
-class _DualValueLearner(PPOLearner):
-    """Rewards and values have two columns: the task's, then the bonus's."""
-
-    def _setup_model(self) -> None:
-        super()._setup_model()
-        policy = self.policy
-        policy.value_net = nn.Linear(policy.mlp_extractor.latent_dim_vf, 2, device=self.device)
-        if policy.ortho_init:
-            policy.init_weights(policy.value_net)
-        policy.optimizer = policy.optimizer_class(policy.parameters(), **{"lr": 0.0, **policy.optimizer_kwargs})
-
-    def _targets(self, rollout: Rollout, values: np.ndarray, next_values: np.ndarray, rho: np.ndarray) -> Targets:
-        host, steps = self._model, rollout.steps
-        task_rollout = replace(rollout, steps=replace(steps, rewards=steps.rewards[..., 0]))
-        task = super()._targets(task_rollout, values, next_values, rho)
-        own, following = values[..., 1], next_values[..., 1].copy()
-        terminated, ended = steps.terminated, steps.dones
-        if not host.episodic_intrinsic:
-            # The stream runs on into the next episode's first state.
-            terminated = ended = np.zeros_like(ended)
-            following[:-1] = own[1:]
-            following[-1] = self.values(rollout.latest)[:, 1]
-        errors = td_errors(steps.rewards[..., 1], own, following, terminated, host.intrinsic_gamma)
-        bonus = uncorrected(errors, own, np.float32(host.intrinsic_gamma * self.gae_lambda) * ~ended)
-        intrinsic_coef, extrinsic_coef = coefs(host, self._current_progress_remaining)
-        advantages = extrinsic_coef * task.advantages
-        if host.reward_module is not None:
-            advantages += intrinsic_coef * bonus.advantages
-        return Targets(advantages, np.stack([task.returns, bonus.returns], axis=-1))
-
-
-class DualValuePPO(PPOSettings, CollectingAlgorithm):
-    """PPO with one value head and discount for the task reward, and another for the bonus.
-
-    With ``intrinsic_reward="rnd"`` it is the standard RND agent.
-
-    :param intrinsic_coef: the weight of the bonus's advantage: a number or a schedule.
+@dataclass
+class _DualValueConfig(ModelConfig):
+    """:param intrinsic_coef: the weight of the bonus's advantage: a number or a schedule.
     :param extrinsic_coef: the weight of the task reward's advantage.
     :param intrinsic_gamma: the bonus's discount.
     :param episodic_intrinsic: end the bonus's return with the episode, rather than run on into the next.
     """
 
+    intrinsic_coef: float | Schedule = setting(weight)
+    extrinsic_coef: float | Schedule = setting(weight)
+    intrinsic_gamma: float = setting(number, 0, 1)
+    episodic_intrinsic: bool = setting(switch)
+
+
+class _DualValueLearner(PPOLearner):
+    """Rewards and values have two columns: the task's, then the bonus's."""
+
+    bonus_config: _DualValueConfig
+
+    @classmethod
+    def build_algorithm(cls, config: PPOConfig, policy: str | type[BasePolicy], task: Task) -> BaseAlgorithm:
+        algorithm = super().build_algorithm(config, policy, task)
+        built: Any = algorithm.policy
+        built.value_net = nn.Linear(built.mlp_extractor.latent_dim_vf, 2, device=task.device)
+        if built.ortho_init:
+            built.init_weights(built.value_net)
+        built.optimizer = built.optimizer_class(built.parameters(), **{"lr": 0.0, **built.optimizer_kwargs})
+        return algorithm
+
+    def targets(self, rollout: Rollout, values: np.ndarray, next_values: np.ndarray, rho: np.ndarray) -> Targets:
+        config, steps = self.bonus_config, rollout.steps
+        task = super().targets(rollout.with_rewards(steps.rewards[..., 0]), values, next_values, rho)
+
+        own = values[..., 1]
+        following = next_values[..., 1].copy()
+        terminated, ended = steps.terminated, steps.dones
+        if not config.episodic_intrinsic:
+            # The stream runs on into the next episode's first state.
+            terminated = ended = np.zeros_like(ended)
+            following[:-1] = own[1:]
+            following[-1] = self.network.state_values(Sequences(rollout.latest))[:, 1]
+        errors = td_errors(steps.rewards[..., 1], own, following, terminated, config.intrinsic_gamma)
+        bonus = uncorrected(errors, own, np.float32(config.intrinsic_gamma * self.config.gae_lambda) * ~ended)
+
+        intrinsic_coef, extrinsic_coef = coefs(config, self.progress_remaining)
+        advantages = extrinsic_coef * task.advantages
+        if config.intrinsic_reward is not None:
+            advantages += intrinsic_coef * bonus.advantages
+        return task._replace(advantages=advantages, returns=np.stack([task.returns, bonus.returns], axis=-1))
+
+
+class DualValuePPO(Algorithm):
+    """PPO with one value head and discount for the task reward, and another for the bonus.
+
+    With ``intrinsic_reward="rnd"`` it is the standard RND agent.
+    """
+
     policy_aliases = PPO.policy_aliases
     main_class = _DualValueLearner
-    scale_inputs = False
-    intrinsic_gamma = Setting(number, 0, 1)
-    episodic_intrinsic = Setting(switch)
+    _config_class = _DualValueConfig
+    _main_role = "agent"
+    _main: _DualValueLearner
 
     @names_mistakes
     def __init__(
@@ -134,16 +153,21 @@ class DualValuePPO(PPOSettings, CollectingAlgorithm):
     ) -> None:
         super().__init__(locals())
 
-    def _build_learners(self) -> dict[str, Learner]:
+    def _connect(self) -> None:
+        self._main.bonus_config = self._config
         self._scale = _ReturnScaler(self.n_envs)
-        return {"agent": self._main}
 
     def _memories(self) -> dict[str, Any]:
         return {**super()._memories(), "bonus_scale": self._scale}
 
-    def _act(self, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
-        return self._main.network.act(observations, self._random)
+    def _bonus_weight(self) -> float:
+        return coefs(self._config, self._current_progress_remaining)[0]
 
-    def _distribute(self, steps: Collected) -> None:
-        rewards = np.stack([steps.seen.rewards, self._scale(steps.bonus, self.intrinsic_gamma)], axis=-1)
-        self._main.observe(Rollout(replace(steps.seen, rewards=rewards), steps.log_probs, latest=self._last_obs))
+    def _decide(self, collector: Collector) -> Decision:
+        actions, log_probs = collector.actors["agent"].act(collector.observations, collector.episode_starts)
+        return Decision(actions, log_probs, np.zeros(self.n_envs, bool))
+
+    def _distribute(self, steps: Collected, bonus: np.ndarray) -> None:
+        scaled = self._scale(bonus, self._config.intrinsic_gamma)
+        self._main.observe(steps.rollout.with_rewards(np.stack([steps.rollout.steps.rewards, scaled], axis=-1)))
+        self._watch.add(steps.raw, steps.infos, bonus, self._bonus_weight())

@@ -1,7 +1,20 @@
 """A callback's ``self.locals``."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+
+from sb3_derl.algorithms.collector import Collector
+from sb3_derl.data.rollout import Sequences
+from sb3_derl.exploration.behaviour import Decision
+from sb3_derl.learning.learner import Learner
 
 
 class StepLocals(dict):
@@ -11,6 +24,57 @@ class StepLocals(dict):
         super().__init__(known)
         self.makers: dict[str, Callable[[], Any]] = {}
         self.made: dict[str, Any] = {}
+
+    def begin_round(self, num_timesteps: int, n_episodes: int) -> None:
+        self._first_timestep = num_timesteps
+        self._first_episode = n_episodes
+
+    def show_on_policy(
+        self, model: Any, learner: Learner, collector: Collector, decision: Decision, clipped: np.ndarray
+    ) -> None:
+        self._names = {
+            "actions": decision.actions.reshape(clipped.shape),
+            "clipped_actions": clipped,
+            "n_steps": (model.num_timesteps - self._first_timestep) // model.n_envs - 1,
+            "n_rollout_steps": model.n_steps,
+        }
+        self.makers = {
+            "rollout_buffer": partial(getattr, model, "rollout_buffer"),
+            "obs_tensor": partial(obs_as_tensor, collector.recorder.observations, model.device),
+            "values": partial(self._values, learner, collector.present()),
+            "log_probs": partial(th.as_tensor, decision.log_probs, device=model.device),
+        }
+
+    def show_off_policy(self, model: Any, n_episodes: int, actions: np.ndarray) -> None:
+        self._names = {
+            "actions": actions,
+            "train_freq": model.train_freq,
+            "learning_starts": model.learning_starts,
+            "action_noise": model.action_noise,
+            "num_collected_steps": (model.num_timesteps - self._first_timestep) // model.n_envs,
+            "num_collected_episodes": n_episodes - self._first_episode,
+        }
+        scale = model.policy.scale_action if isinstance(model.action_space, spaces.Box) else np.copy
+        self.makers = {
+            "replay_buffer": partial(getattr, model, "replay_buffer"),
+            "buffer_actions": partial(scale, actions),
+        }
+
+    def _values(self, learner: Learner, present: Sequences) -> th.Tensor:
+        self._true_values = th.as_tensor(learner.state_values(present)[:, None], device=learner.network.device)
+        return self._true_values.clone()
+
+    def call(self, callback: BaseCallback, env: Any, result: VecEnvStepReturn) -> bool:
+        """Run the callback on the step last shown. False if it asks to stop."""
+        new_obs, rewards, dones, infos = result
+        self.made = {}
+        callback.update_locals(
+            {"env": env, "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos, **self._names}
+        )
+        goes_on = callback.on_step()
+        if "values" in self.made and not th.allclose(self.made["values"], self._true_values):
+            raise ValueError("locals['values'] was edited, but values are computed anew for each update")
+        return goes_on
 
     def __missing__(self, name: str) -> Any:
         if name not in self.made:

@@ -149,7 +149,6 @@ class FlatInputs:
             return _Categories(part, th.device("cpu")) if is_categorical else None  # type: ignore[arg-type]
 
         self._parts = each(encoder, parts(space))
-        self._is_index = isinstance(space, spaces.Discrete)
 
     @staticmethod
     def fits(policy: Any) -> bool:
@@ -167,6 +166,3 @@ class FlatInputs:
     @staticmethod
     def _rows(part: _Categories | None, array: np.ndarray) -> np.ndarray:
         return part.one_hot(array) if part else array.reshape(len(array), -1).astype(np.float32, copy=False)
-
-    def times(self, observations: Observations, matrix: np.ndarray) -> np.ndarray:
-        return matrix[observations.reshape(-1)] if self._is_index else self(observations).dot(matrix)

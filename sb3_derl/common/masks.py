@@ -1,23 +1,17 @@
 """Action masks, in sb3-contrib's layout. They travel with the observations, as one more key."""
 
-from typing import Any, NamedTuple
+import warnings
+from typing import Any
 
 import numpy as np
-import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_derl.common.arrays import Observations
 
 #: What an illegal action's logit or value becomes.
 ILLEGAL = -1e8
 _MASK, _WHOLE = ":mask:", ":observation:"
-
-
-class Masked(NamedTuple):
-    """A network's inputs, with the legal actions."""
-
-    inputs: Any
-    masks: th.Tensor
 
 
 def with_masks(observations: Observations, masks: np.ndarray | None) -> Observations:
@@ -52,3 +46,23 @@ def checked_masks(masks: Any, space: spaces.Space, count: int) -> np.ndarray:
 
 def is_legal(action: Any, mask: np.ndarray, sizes: list[int]) -> bool:
     return bool(mask[np.cumsum(sizes) - sizes + np.ravel(action).astype(int)].all())
+
+
+def check_masking(env: VecEnv, uses_masks: bool, could_use_them: bool) -> None:
+    try:
+        has_masks = env.has_attr("action_masks")
+    except (AttributeError, NotImplementedError, TypeError):  # other libraries' VecEnvs
+        has_masks = False
+    if uses_masks and not has_masks:
+        raise ValueError("use_masking=True needs an environment with an action_masks() method")
+    if has_masks and not uses_masks:
+        remedy = "Pass use_masking=True." if could_use_them else "Use DePPO for those."
+        warnings.warn(f"The environment has action_masks(), which will be ignored. {remedy}", stacklevel=4)
+
+
+def warn_of_missing_masks() -> None:
+    warnings.warn(
+        "This model obeys action masks, and predict got none, so its moves may be illegal. Pass action_masks, or use "
+        "MaskableEvalCallback and evaluate_policy from sb3_contrib.common.maskable.",
+        stacklevel=3,
+    )

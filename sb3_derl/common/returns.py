@@ -6,15 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 _MAX_LOG_RATIO = 20.0  # keeps a ratio of two densities, and its square, finite in float32
+#: The largest importance weight of an error in :func:`unbiased`.
+MOST_WEIGHT = 100.0
 
 
 class Targets(NamedTuple):
-    """What an actor-critic update needs for each step. A weight of ``None`` is 1."""
+    """What an actor-critic update needs for each step."""
 
     advantages: np.ndarray
     returns: np.ndarray
-    policy_weights: np.ndarray | None = None
-    value_weights: np.ndarray | None = None
+    policy_weights: np.ndarray
+    value_weights: np.ndarray
 
 
 def discounted_sum(terms: np.ndarray, discounts: np.ndarray) -> np.ndarray:
@@ -40,49 +42,59 @@ def ratios(log_ratios: np.ndarray) -> np.ndarray:
     return np.exp(np.minimum(log_ratios, _MAX_LOG_RATIO))
 
 
-# A correction takes the TD errors, the values, the traces (gamma * lambda, and 0 where an episode ends)
-# and the importance weights.
-Correction = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Targets]
-
-
 def uncorrected(errors: np.ndarray, values: np.ndarray, traces: np.ndarray) -> Targets:
     """Generalised advantage estimation (Schulman et al., 2016), as in SB3."""
     advantages = discounted_sum(errors, traces)
-    return Targets(advantages, advantages + values)
+    ones = np.ones_like(advantages)
+    return Targets(advantages, advantages + values, ones, ones)
 
 
-def importance(errors: np.ndarray, values: np.ndarray, traces: np.ndarray, rho: np.ndarray) -> Targets:
+# A correction takes the TD errors, the values, the traces (gamma * lambda, and 0 where an episode ends), the
+# importance weights, and which actions were scripted rather than drawn.
+Correction = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray], Targets]
+
+
+def importance(errors: np.ndarray, values: np.ndarray, traces: np.ndarray, rho: np.ndarray, _: np.ndarray) -> Targets:
     """Both losses weighted by ``rho`` (Schäfer et al., 2021, equations 9 and 12)."""
-    advantages, returns, _, _ = uncorrected(errors, values, traces)
-    return Targets(advantages, returns, rho, rho)
+    return uncorrected(errors, values, traces)._replace(policy_weights=rho, value_weights=rho)
 
 
-def truncated(errors: np.ndarray, values: np.ndarray, traces: np.ndarray, rho: np.ndarray) -> Targets:
+def truncated(errors: np.ndarray, values: np.ndarray, traces: np.ndarray, rho: np.ndarray, _: np.ndarray) -> Targets:
     """Both losses weighted by ``min(1, rho)``."""
-    return importance(errors, values, traces, np.minimum(rho, 1))
+    return importance(errors, values, traces, np.minimum(rho, 1), _)
 
 
-def vtrace(errors: np.ndarray, values: np.ndarray, traces: np.ndarray, rho: np.ndarray) -> Targets:
-    """V-trace (Espeholt et al., 2018), with both of its weights truncated at 1."""
+def vtrace(errors: np.ndarray, values: np.ndarray, traces: np.ndarray, rho: np.ndarray, _: np.ndarray) -> Targets:
+    """V-trace (Espeholt et al., 2018), with both of its weights truncated at 1.
+
+    Its values are those of a policy between the two: the one in proportion to ``min(pi, mu)``.
+    """
     weights = np.minimum(rho, 1)
     discounts = np.array(traces, dtype=np.float32)
     discounts[:-1] *= weights[1:]
     advantages = discounted_sum(errors, discounts)
-    return Targets(advantages, values + weights * advantages, weights)
+    return Targets(advantages, values + weights * advantages, weights, np.ones_like(advantages))
 
 
-def optimistic(errors: np.ndarray, values: np.ndarray, traces: np.ndarray, rho: np.ndarray) -> Targets:
-    """V-trace, but an action that did better than expected has its full weight in the policy loss.
+def unbiased(
+    errors: np.ndarray, values: np.ndarray, traces: np.ndarray, rho: np.ndarray, is_scripted: np.ndarray
+) -> Targets:
+    """V-trace whose traces alone are truncated at 1, so that its values are the learner's own policy's.
 
-    A policy then learns from a good action however unlikely it has made that action. The values stay unbiased.
+    ``v_t - V_t = rho_t delta_t + trace_t min(1, rho_t) (v_{t+1} - V_{t+1})``. A scripted action says nothing of the
+    others that the policy might take, so its error is left out.
     """
-    advantages, returns, _, _ = vtrace(errors, values, traces, rho)
-    return Targets(advantages, returns, np.where(advantages > 0, np.float32(1), np.minimum(rho, 1)))
+    weights = np.minimum(rho, 1)
+    corrections = discounted_sum(np.where(is_scripted, 0, np.minimum(rho, MOST_WEIGHT)) * errors, traces * weights)
+    advantages = errors.astype(np.float32)
+    advantages[:-1] += traces[:-1] * corrections[1:]
+    return Targets(advantages, values + corrections, weights, np.ones_like(advantages))
 
 
 CORRECTIONS: dict[str, Correction] = {
     "importance": importance,
     "truncated": truncated,
     "vtrace": vtrace,
-    "optimistic": optimistic,
+    "optimistic": vtrace,  # and the learner gives positive advantages a weight of 1, once they are centred
+    "unbiased": unbiased,
 }

@@ -1,57 +1,57 @@
-"""Settings: each is checked when it is set, has one home, and is read from there whenever it is needed."""
+"""Settings as typed dataclasses, whose fields are checked whenever they are set."""
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from functools import wraps
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 from sb3_derl.common.checks import check_keys
 
-T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., None])
 _PARAMETER = re.compile(r"^:param (\w+):.*(?:\n +.*)*", re.MULTILINE)
 
 
-def anything(name: str, value: Any) -> Any:
+def anything(name: str, value: object) -> object:
     return value
 
 
-class Setting(Generic[T]):
-    """An attribute that lives in its owner's ``settings_home``, or else in its owner's ``__dict__``.
+def setting(check: Callable[..., object], *arguments: object, fixed: bool = False) -> Any:
+    """A field of a :class:`Config`.
 
-    :param check: takes the name, a value and ``arguments``, and returns what to keep.
-    :param fixed: it shapes what is built, so another value is refused.
+    :param check: takes the field's name, a value and ``arguments``, and returns what to keep.
+    :param fixed: it shapes what is built, so a later change is refused.
     """
-
-    def __init__(self, check: Callable[..., T], *arguments: Any, fixed: bool = False) -> None:
-        self._check, self._arguments, self.fixed = check, arguments, fixed
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def checked(self, value: Any) -> T:
-        return self._check(self.name, value, *self._arguments)
-
-    def __get__(self, owner: Any, cls: type | None = None) -> T:
-        if owner is None:
-            return cast(T, self)
-        try:
-            return (owner.settings_home if hasattr(cls, "settings_home") else vars(owner))[self.name]
-        except KeyError:
-            raise AttributeError(f"{type(owner).__name__!r} object has no attribute {self.name!r}") from None
-
-    def __set__(self, owner: Any, value: Any) -> None:
-        home, value = getattr(owner, "settings_home", vars(owner)), self.checked(value)
-        if not (self.fixed and self.name in home):
-            home[self.name] = value
-        elif value != home[self.name]:
-            raise ValueError(f"{self.name} cannot change on a model that is built. Pass it to the constructor.")
+    return field(metadata={"check": check, "arguments": arguments, "fixed": fixed})
 
 
-def checked_settings(cls: type, values: dict[str, Any]) -> dict[str, Any]:
-    """``values``, each as the setting of that name in ``cls`` would keep it."""
-    return {name: getattr(cls, name).checked(value) for name, value in values.items()}
+@dataclass
+class Config:
+    """Subclasses are dataclasses whose fields are all made by :func:`setting`."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self.__dataclass_fields__:
+            rule = self.__dataclass_fields__[name].metadata
+            value = rule["check"](name, value, *rule["arguments"])
+            if rule["fixed"] and name in vars(self):
+                if value != vars(self)[name]:
+                    raise ValueError(f"{name} cannot change on a model that is built. Pass it to the constructor.")
+                return
+        super().__setattr__(name, value)
+
+    def complete(self, **values: object) -> None:
+        """Fill in defaults while a model is being built. This may change a fixed setting."""
+        vars(self).update(values)
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [own.name for own in fields(cls)]
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, object]) -> Self:
+        """Pick this config's fields out of a constructor's arguments."""
+        return cls(**{name: arguments[name] for name in cls.names()})
 
 
 def names_mistakes(constructor: F) -> F:
@@ -59,17 +59,17 @@ def names_mistakes(constructor: F) -> F:
     valid = [name for name in inspect.signature(constructor).parameters if name != "self"]
 
     @wraps(constructor)
-    def checked(self: Any, *args: Any, **kwargs: Any) -> None:
+    def checked(self: object, *args: object, **kwargs: object) -> None:
         check_keys(f"{type(self).__name__} argument", kwargs, valid)
         constructor(self, *args, **kwargs)
 
     return cast(F, checked)
 
 
-def complete_docstring(cls: type) -> None:
-    """Give a class a ``:param:`` line for each argument, in order. One that it lacks comes from its bases."""
+def complete_docstring(cls: type, *configs: type) -> None:
+    """Give a class a ``:param:`` line for each argument, in order. One that it lacks comes from a base or a config."""
     found: dict[str, str] = {}
-    for base in cls.__mro__:
+    for base in (base for source in (cls, *configs) for base in source.__mro__):
         if base.__module__.startswith("sb3_derl"):
             for match in _PARAMETER.finditer(inspect.cleandoc(base.__doc__ or "")):
                 found.setdefault(match[1], match[0])

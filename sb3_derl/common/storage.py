@@ -14,7 +14,7 @@ import torch as th
 import xxhash
 
 #: Raise this when stored data changes, and convert the older data where it is read.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _TENSOR = ":tensor:"
 

@@ -4,12 +4,22 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch as th
 from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 
-from sb3_derl.common.arrays import Observations, each, flatten
+from sb3_derl.common.arrays import Observations, as_array, each, flatten
 from sb3_derl.common.spaces import parts
 from sb3_derl.data.transitions import Transitions
+
+_STOCK_CLASSES = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer, HerReplayBuffer)
+_SAMPLING = ("sample", "_get_samples", "_get_real_samples", "_get_virtual_samples")
+
+
+def samples_as_in_sb3(buffer: ReplayBuffer) -> bool:
+    """Whether a buffer draws by SB3's own code. Of any other, nothing is known but what its ``sample`` returns."""
+    own = [cls for cls in type(buffer).__mro__ if vars(cls).keys() & set(_SAMPLING)]
+    return all(cls in _STOCK_CLASSES or cls.__module__ == ReplayBuffer.__module__ for cls in own)
 
 
 def at(arrays: Observations, rows: np.ndarray) -> Observations:
@@ -23,29 +33,43 @@ def following_at(buffer: Any, rows: np.ndarray) -> Observations:
 
 
 def chains(buffer: Any, rows: np.ndarray, n_steps: int, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, the ``n_steps`` rows from it on, and which of those come before any of ``ends`` or the newest."""
+    """For each row, the ``n_steps`` rows from it on, and which of those come before an end or the newest."""
     ahead = (rows[:, None] + buffer.n_envs * np.arange(n_steps)) % buffer.dones.size
-    stops = (ends.take(ahead) > 0) | (ahead // buffer.n_envs == (buffer.pos - 1) % buffer.buffer_size)
+    stops = (ends.take(ahead) + buffer.dones.take(ahead) > 0) | (
+        ahead // buffer.n_envs == (buffer.pos - 1) % buffer.buffer_size
+    )
     stops[:, -1] = True
     return ahead, np.arange(n_steps) <= stops.argmax(axis=1)[:, None]
 
 
 def transitions_at(buffer: Any, rows: np.ndarray) -> Transitions:
     """These rows as the steps of one environment, in the shapes and units that it used."""
+    dones, timeouts = buffer.dones.take(rows) > 0, buffer.timeouts.take(rows) > 0
+    before, after = at(buffer.observations, rows), following_at(buffer, rows)
+    fields = (before, at(buffer.actions, rows), after, buffer.rewards.take(rows), dones & ~timeouts, dones & timeouts)
+    return _shaped(buffer, Transitions(*fields))
 
+
+def transitions_in(buffer: Any, batch: Any) -> Transitions:
+    """The same for what a buffer's ``sample`` returned, without normalisation."""
+    before, after = (each(as_array, tensors) for tensors in (batch.observations, batch.next_observations))
+    terminated = as_array(batch.dones) > 0
+    fields = (before, as_array(batch.actions), after, as_array(batch.rewards), terminated, np.zeros_like(terminated))
+    return _shaped(buffer, Transitions(*fields))
+
+
+def _shaped(buffer: Any, flat: Transitions) -> Transitions:
     def shaped(space: Any, array: np.ndarray) -> np.ndarray:
-        return array.reshape(len(rows), 1, *space.shape)
+        return array.reshape(len(array), 1, *space.shape)
 
-    space, rows_2d = buffer.action_space, rows[:, None]
-    actions = shaped(space, at(buffer.actions, rows))
+    space = buffer.action_space
+    actions = shaped(space, flat.actions)
     if isinstance(space, spaces.Box):
         actions = space.low + 0.5 * (actions + 1) * (space.high - space.low)
-    before, after = (
-        each(shaped, parts(buffer.observation_space), arrays)
-        for arrays in (at(buffer.observations, rows), following_at(buffer, rows))
-    )
-    dones, timeouts = buffer.dones.take(rows_2d) > 0, buffer.timeouts.take(rows_2d) > 0
-    return Transitions(before, actions, after, buffer.rewards.take(rows_2d), dones & ~timeouts, dones & timeouts)
+    before = each(shaped, parts(buffer.observation_space), flat.observations)
+    after = each(shaped, parts(buffer.observation_space), flat.next_observations)
+    columns = (column.reshape(-1, 1) for column in (flat.rewards, flat.terminated, flat.truncated))
+    return Transitions(before, actions, after, *columns)
 
 
 class _RowNumbers:
@@ -59,16 +83,21 @@ class _RowNumbers:
 
 
 def with_rows(buffer: Any, sample: Callable[[], Any]) -> tuple[Any, np.ndarray]:
-    """A buffer's own ``sample()``, and the rows that it drew, which SB3 does not tell."""
-    actions, buffer.actions = buffer.actions, _RowNumbers(buffer.n_envs)
+    """``sample()`` of a buffer that :func:`samples_as_in_sb3`, and the rows that it drew, which SB3 does not tell."""
+    actions = buffer.actions
+    buffer.actions = _RowNumbers(buffer.n_envs)
     try:
         batch = sample()
-        if batch.actions.dtype != th.int64:
-            raise TypeError("they were altered")
-    except (TypeError, AttributeError) as error:
-        name = type(buffer).__name__
-        raise ValueError(f"{name}.sample must return self.actions[positions, envs] as it is ({error})") from error
     finally:
         buffer.actions = actions
-    rows = batch.actions.cpu().numpy().ravel()
-    return type(batch)(*(buffer.to_torch(at(actions, rows)) if x is batch.actions else x for x in batch)), rows
+    rows = as_array(batch.actions).ravel()
+    return batch._replace(actions=buffer.to_torch(at(actions, rows))), rows
+
+
+def discounted(
+    bonus: Callable[[np.ndarray], np.ndarray], ahead: np.ndarray, counted: np.ndarray, discounts: np.ndarray
+) -> np.ndarray:
+    """The discounted bonuses along each of :func:`chains`. ``bonus`` turns rows into their bonuses."""
+    bonuses = np.zeros(ahead.shape, np.float32)
+    bonuses[counted] = bonus(ahead[counted])
+    return bonuses @ discounts

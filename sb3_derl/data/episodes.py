@@ -1,23 +1,48 @@
-"""Whole episodes, put together from rollouts."""
+"""Whole episodes, put together from rollouts. The scheduler, self-imitation and the diagnosis all read these."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from sb3_derl.common.arrays import Observations, each, leaves, take
-from sb3_derl.common.spaces import Keys, parts
+from sb3_derl.common.spaces import parts
 from sb3_derl.data.transitions import Transitions
 
 #: Of a longer episode, only this many last steps are kept.
 MAX_STEPS = 1_000
-_SHORT = 32  # so many keys cost hardly more than one
-_OPEN_BYTES, _EPISODE_BYTES = 192 * 2**20, 4 * 2**20
+_OPEN_BYTES = 192 * 2**20
+_EPISODE_BYTES = 4 * 2**20
+#: Gives the identity of each of so many observations.
+StateKeys = Callable[[Observations, int], list[Any]]
 
 
-def steps_kept(space: Any, n_envs: int) -> int:
+class Role(NamedTuple):
+    """Who acts in an episode.
+
+    :param exploits: the exploiter acts, and not the explorer.
+    :param is_alone: no strategy may take part.
+    :param has_strategy: one does.
+    """
+
+    exploits: bool = False
+    is_alone: bool = False
+    has_strategy: bool = False
+
+
+class Piece(NamedTuple):
+    """A batch of steps, as stored and raw, and one episode's part of them."""
+
+    stored: Transitions
+    raw: Transitions
+    steps: slice
+
+
+def steps_kept(space: spaces.Space, n_envs: int) -> int:
     """As many as fit 192 MiB for all episodes in progress together, and 4 MiB for any one that has ended."""
     size = sum(part.dtype.itemsize * int(np.prod(part.shape)) for part in leaves(parts(space)))
     copies = 4  # before and after each step, as the agent saw it and raw
@@ -29,75 +54,99 @@ class Episode:
     """One environment's steps. Most episodes are never looked at, so each array is made when first asked for."""
 
     env: int
-    state_keys: Keys
     max_steps: int
-    pieces: list[tuple[Transitions, Transitions, slice]]  # stored steps, raw steps, and this episode's part of them
+    pieces: list[Piece] = field(default_factory=list)
     length: int = 0
     task_return: float = 0.0
+    #: Its last step's place in the batch that ended it.
+    last_step: int = 0
+    #: What its last step's ``info["is_success"]`` said, if anything.
+    is_success: bool | None = None
+    role_steps: Counter[Role] = field(default_factory=Counter)
 
-    def _gather(self, field: str, raw: bool = False) -> Any:
-        pieces = [take(getattr(piece[raw], field), (piece[2], self.env)) for piece in self.pieces]
-        return each(lambda *arrays: np.concatenate(arrays)[-self.max_steps :].copy(), *pieces)
+    @property
+    def role(self) -> Role:
+        """Who acted in most of it. Only a very long episode has more than one."""
+        return max(self.role_steps, key=self.role_steps.__getitem__, default=Role(exploits=True, is_alone=True))
 
     @property
     def is_whole(self) -> bool:
         return self.length <= self.max_steps
 
+    def _gather(self, select: Callable[[Piece], Observations]) -> Observations:
+        pieces = [take(select(piece), (piece.steps, self.env)) for piece in self.pieces]
+        return each(lambda *arrays: np.concatenate(arrays)[-self.max_steps :].copy(), *pieces)
+
     @cached_property
     def observations(self) -> Observations:
-        return self._gather("observations")
+        return self._gather(lambda piece: piece.stored.observations)
 
     @cached_property
     def actions(self) -> np.ndarray:
-        return self._gather("actions")
+        return self._gather(lambda piece: piece.stored.actions)
 
     @cached_property
     def rewards(self) -> np.ndarray:
-        return self._gather("rewards")
+        return self._gather(lambda piece: piece.stored.rewards)
 
-    @cached_property
-    def keys(self) -> list[bytes]:
+    def keys(self, state_keys: StateKeys) -> list[Any]:
         """The identity of each state acted in."""
-        return self.state_keys(self._gather("observations", raw=True), min(self.length, self.max_steps))
+        return state_keys(self._gather(lambda piece: piece.raw.observations), min(self.length, self.max_steps))
 
-    @cached_property
-    def start_key(self) -> bytes:
-        if self.length <= min(_SHORT, self.max_steps):
-            return self.keys[0]
-        _, raw, part = self.pieces[0]
-        return self.state_keys(take(raw.observations, (part.start, self.env)), 1)[0]
+    def start_key(self, state_keys: StateKeys) -> Any:
+        first = self.pieces[0]
+        return state_keys(take(first.raw.observations, ([first.steps.start], self.env)), 1)[0]
 
     @property
     def cut_off_at(self) -> Observations | None:
         """The last observation, if a time limit ended the episode."""
-        stored, _, part = self.pieces[-1]
-        index = (part.stop - 1, self.env)
+        stored, _, steps = self.pieces[-1]
+        index = (steps.stop - 1, self.env)
         return each(np.copy, take(stored.next_observations, index)) if stored.truncated[index] else None
 
 
 class EpisodeLog:
-    def __init__(self, n_envs: int, state_keys: Keys, max_steps: int = MAX_STEPS) -> None:
-        self._open = [Episode(env, state_keys, max_steps, []) for env in range(n_envs)]
+    """:param max_steps: the steps that it keeps of each episode. With 0 it keeps only their totals."""
 
-    def add(self, stored: Transitions, raw: Transitions) -> Iterator[Episode]:
-        """Take in the next steps, and yield the episodes that they end."""
+    def __init__(self, n_envs: int, max_steps: int = MAX_STEPS) -> None:
+        self._open = [Episode(env, max_steps) for env in range(n_envs)]
+
+    def add(
+        self,
+        stored: Transitions,
+        raw: Transitions,
+        infos: Sequence[Sequence[dict[str, Any]]] = (),
+        roles: Sequence[Sequence[Role]] = (),
+    ) -> list[Episode]:
+        """Take in the next steps, and return the episodes that they end, environment by environment."""
+        ended = []
+        roles_by_env = list(zip(*roles, strict=True))
         for env, (dones, rewards) in enumerate(zip(raw.dones.T.tolist(), raw.rewards.T.tolist(), strict=True)):
             start = 0
             for stop in [step + 1 for step, done in enumerate(dones) if done or step == len(dones) - 1]:
                 episode = self._open[env]
-                episode.pieces.append((stored, raw, slice(start, stop)))
                 episode.length += stop - start
                 episode.task_return += sum(rewards[start:stop])
-                start = stop
-                if not episode.is_whole:
-                    _drop_old_pieces(episode.pieces, episode.max_steps)
+                if roles_by_env:
+                    episode.role_steps.update(roles_by_env[env][start:stop])
+                if episode.max_steps:
+                    episode.pieces.append(Piece(stored, raw, slice(start, stop)))
+                    _drop_old_pieces(episode)
                 if dones[stop - 1]:
-                    self._open[env] = Episode(env, episode.state_keys, episode.max_steps, [])
-                    yield episode
+                    episode.last_step = stop - 1
+                    success = infos[stop - 1][env].get("is_success") if infos else None
+                    episode.is_success = None if success is None else bool(success)
+                    ended.append(episode)
+                    self._open[env] = Episode(env, episode.max_steps)
+                start = stop
+        return ended
 
 
-def _drop_old_pieces(pieces: list[tuple[Transitions, Transitions, slice]], max_steps: int) -> None:
-    kept = sum(part.stop - part.start for _, _, part in pieces[1:])
-    while kept >= max_steps:
+def _drop_old_pieces(episode: Episode) -> None:
+    if episode.is_whole:
+        return
+    pieces = episode.pieces
+    kept = sum(piece.steps.stop - piece.steps.start for piece in pieces[1:])
+    while kept >= episode.max_steps:
         del pieces[0]
-        kept -= pieces[0][2].stop - pieces[0][2].start
+        kept -= pieces[0].steps.stop - pieces[0].steps.start

@@ -8,7 +8,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_derl.common.arrays import Observations, each, leaves, put, take
-from sb3_derl.data.taps import InProcess, Tap, terminal_of
+from sb3_derl.data.terminals import Terminals
 from sb3_derl.data.transitions import Transitions
 
 _SHORT = 32
@@ -57,14 +57,12 @@ class Recorder:
 
     def __init__(self, env: VecEnv, observations: Observations, timestep: int) -> None:
         self.normalizer = unwrap_vec_normalize(env)
-        InProcess.beneath(env)
-        self._tap: Tap | None = None
+        self._finder = Terminals(env, self.normalizer)
         self._warned = False
         self._taken_unknown: list[tuple[int, int]] = []
         raw = observations
         self._unscales = self.normalizer is not None and self.normalizer.norm_obs
         if self.normalizer is not None and self._unscales:
-            self._tap = Tap.on(self.normalizer.venv) if isinstance(self.normalizer.venv, VecEnv) else None
             raw = self.normalizer.old_obs
         _check_finite("observation", raw, timestep)
         self._restart(each(np.copy, observations), each(np.copy, raw))
@@ -125,18 +123,14 @@ class Recorder:
         return ended
 
     def _terminals(self, step: int, env: int, info: dict[str, Any], observations: Observations) -> tuple[Any, Any]:
-        terminal = raw = terminal_of(info, observations)
-        if self._tap and env in self._tap.terminals:
-            raw = self._tap.terminals[env]
-        elif self.normalizer is not None and self._unscales and terminal is not None:
-            raw = self.normalizer.unnormalize_obs(terminal)
-        if terminal is not None and raw is not None:
-            return terminal, raw
+        found = self._finder.find(env, info, self.observations, observations)
+        if found is not None and found[1] is not None:
+            return found
         if not self._warned:
             self._warned = True
             warnings.warn(
-                "The VecEnv ended an episode without its last observation in info['terminal_observation']. The one "
-                "before stands in for it, and such steps get no bonus.",
+                "The VecEnv ended an episode without its last observation in info['terminal_observation'], or the "
+                "reset overwrote it. The one before stands in for it, and such steps get no bonus.",
                 stacklevel=2,
             )
         self._unknown.append((step, env))

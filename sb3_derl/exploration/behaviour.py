@@ -1,8 +1,7 @@
-"""Who acts: the explorer, unless an episode was given to the exploiter, or a strategy takes over."""
+"""Who acts: the explorer or the exploiter, as the scheduler says, unless a strategy takes over."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from gymnasium import spaces
@@ -10,27 +9,38 @@ from gymnasium import spaces
 from sb3_derl.common.arrays import Observations, take
 from sb3_derl.common.masks import choice_sizes, is_legal, split_masks
 from sb3_derl.common.randomness import Randomness
-from sb3_derl.data.episodes import MAX_STEPS, Episode
-from sb3_derl.data.payments import Outcome
+from sb3_derl.data.episodes import MAX_STEPS, Episode, Role
+from sb3_derl.exploration.config import DecouplingConfig
 from sb3_derl.exploration.correlated_noise import CorrelatedNoise
-from sb3_derl.exploration.standings import Standings
-
-_USUAL_SHARE = 0.25
+from sb3_derl.exploration.scheduler import Scheduler
 
 
 class Actor(Protocol):
-    def act(self, observations: Observations, random: Randomness, noise: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    #: A recurrent policy's, for each environment.
+    state: np.ndarray | None
+    #: Whether its time goes on arithmetic, so that it pays to run it on fewer rows.
+    is_costly: bool
+
+    def act(
+        self, observations: Observations, episode_starts: np.ndarray, noise: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """An action for each environment, flat and unclipped, and its log-probability."""
 
 
+class Decision(NamedTuple):
+    """For each environment: the action, its log-probability, whether it was scripted, and who is acting."""
+
+    actions: np.ndarray
+    log_probs: np.ndarray
+    is_scripted: np.ndarray
+    roles: tuple[Role, ...] = ()
+
+
 class Strategy(ABC):
-    """May take over some of an episode's actions. It reads its settings from ``model``."""
+    """May take over some of an episode's actions."""
 
     #: The log-probability that its actions are recorded with.
     log_prob = 0.0
-
-    def __init__(self, model: Any, random: Randomness) -> None:
-        self.model, self.random = model, random
 
     @property
     @abstractmethod
@@ -41,97 +51,139 @@ class Strategy(ABC):
         """Whether it takes part in the episode that begins at ``start``. With ``None``, a long one goes on."""
 
     @abstractmethod
-    def act(self, env: int, mask: np.ndarray | None) -> Any:
+    def act(self, env: int, mask: np.ndarray | None) -> np.ndarray | int | None:
         """The next action, or ``None`` to leave this step to others. One that ``mask`` forbids is not taken."""
 
     def see(self, episode: Episode) -> None:  # noqa: B027
         """Take in an episode that has ended, unless the exploiter had it to itself."""
 
 
-class Roles(NamedTuple):
-    """Who acted in an episode."""
-
-    exploited: bool
-    is_undisturbed: bool  # no strategy took part
-    was_alone: bool  # the exploiter had it to itself
-
-
 class Behaviour:
-    """Draws each episode's roles. Of the strategies that take part, a later one has the first say."""
+    """Of the strategies that take part in an episode, a later one has the first say."""
 
-    def __init__(self, model: Any, random: Randomness, strategies: list[Strategy], standings: Standings) -> None:
-        self._model, self._random, self.strategies, self._standings = model, random, strategies, standings
-        self._ended: list[list[Roles]] = [[] for _ in range(model.n_envs)]
-        self.exploits = np.zeros(model.n_envs, dtype=bool)
-        self._any_exploits = self._all_exploit = False
-        self._is_alone = [False] * model.n_envs
-        self._taking_part: list[list[Strategy]] = [[] for _ in range(model.n_envs)]
-        self._ages = [0] * model.n_envs
-        is_box = isinstance(model.action_space, spaces.Box)
-        self._noise = CorrelatedNoise(model.n_envs, spaces.flatdim(model.action_space)) if is_box else None
+    def __init__(
+        self,
+        config: DecouplingConfig,
+        scheduler: Scheduler,
+        strategies: list[Strategy],
+        action_space: spaces.Space,
+        n_envs: int,
+        random: Randomness,
+    ) -> None:
+        self._config = config
+        self._scheduler = scheduler
+        self.strategies = strategies
+        self._action_space = action_space
+        self._random = random
+        self._set_roles([Role()] * n_envs)
+        self._taking_part: list[list[Strategy]] = [[] for _ in range(n_envs)]
+        self._none_scripted = np.zeros(n_envs, bool)
+        is_box = isinstance(action_space, spaces.Box)
+        self._noise = CorrelatedNoise(n_envs, spaces.flatdim(action_space)) if is_box else None
+        self._clock = 0
+        self._episode_began = [0] * n_envs
+        self._role_began = [0] * n_envs
+        self._longest_role = MAX_STEPS
         #: Whether anything but the explorer may be acting.
         self.is_mixed = False
 
-    def begin_episodes(self, envs: list[int], raw_observations: Observations | None) -> None:
-        share, strategies = self._model.exploiter_share, [strategy for strategy in self.strategies if strategy.is_on]
-        share_is_auto = share == "auto"
-        share, alone = (_USUAL_SHARE, self._standings.share_alone) if share_is_auto else (share, 0.0)
-        if self._noise:
-            self._noise.begin(envs)
-        self.is_mixed = bool(share or strategies or self._any_exploits or any(self._taking_part))
-        self.exploits = self.exploits.copy()  # whoever holds the old roles keeps them
-        for env in envs:
-            if raw_observations is not None:
-                self._ended[env].append(
-                    Roles(bool(self.exploits[env]), not self._taking_part[env], self._is_alone[env])
-                )
-            if not self.is_mixed:
-                continue
-            lot, self._ages[env] = self._random.rng.random(), 0
-            self._is_alone[env] = lot < alone
-            self.exploits[env] = exploits = lot < alone + (1 - alone) * share
-            start = None if raw_observations is None else take(raw_observations, env)
-            self._taking_part[env] = [s for s in strategies if lot >= alone and s.begin(env, start, exploits)][::-1]
-        count = int(np.count_nonzero(self.exploits))
-        self._any_exploits, self._all_exploit = count > 0, count == len(self._ages) and share_is_auto
+    def _set_roles(self, roles: list[Role]) -> None:
+        self.roles = tuple(roles)
+        self._exploits = np.array([role.exploits for role in roles])
+        self._n_exploiting = sum(role.exploits for role in roles)
 
     def restart(self, raw_observations: Observations) -> None:
         """The environments were reset."""
-        self.begin_episodes(list(range(len(self._ended))), raw_observations)
-        for roles in self._ended:
-            roles.clear()
+        self._episode_began = [self._clock] * len(self.roles)
+        self.begin_episodes(list(range(len(self.roles))), raw_observations)
 
-    def see(self, outcomes: list[Outcome], episodes: list[Episode]) -> None:
-        """Take in the episodes that have ended since the last call: how they went, and their steps."""
-        strategies, by_env = [s for s in self.strategies if s.is_on], defaultdict(list)
-        for outcome in outcomes:
-            roles = self._ended[outcome.env].pop(0)
-            by_env[outcome.env].append(roles)
-            self._standings.add(outcome, roles.exploited, roles.is_undisturbed)
+    def begin_episodes(self, envs: list[int], raw_observations: Observations) -> None:
+        for env in envs:
+            self._longest_role = max(self._longest_role, 2 * (self._clock - self._episode_began[env]))
+            self._episode_began[env] = self._clock
+        self._assign(envs, raw_observations)
+
+    def _assign(self, envs: list[int], raw_observations: Observations | None) -> None:
+        strategies = [strategy for strategy in self.strategies if strategy.is_on]
+        self.is_mixed = bool(self._config.exploiter_share or strategies or self._n_exploiting or any(self._taking_part))
+        if self._noise:
+            self._noise.begin(envs)
+        roles = list(self.roles)
+        for env in envs:
+            self._role_began[env] = self._clock
+            if not self.is_mixed:
+                continue
+            role = self._scheduler.choose(self._random.rng, roles[:env] + roles[env + 1 :])
+            self._taking_part[env] = []
+            if not role.is_alone:
+                start = None if raw_observations is None else take(raw_observations, [env])
+                self._taking_part[env] = [own for own in strategies if own.begin(env, start, role.exploits)][::-1]
+            roles[env] = Role(role.exploits, role.is_alone, bool(self._taking_part[env]))
+        self._set_roles(roles)
+
+    def see(self, episodes: list[Episode]) -> None:
+        strategies = [strategy for strategy in self.strategies if strategy.is_on]
         for episode in episodes:
-            if not by_env[episode.env].pop(0).was_alone:
+            if not episode.role.is_alone:
                 for strategy in strategies:
                     strategy.see(episode)
 
-    def act(self, observations: Observations, explorer: Actor, exploiter: Actor) -> tuple[np.ndarray, np.ndarray]:
-        """An action for each environment, and the log-probability that whoever chose it gave it."""
-        noise = self._noise and self._noise.draw(self._model.noise_correlation, self._random.rng)
-        actions, log_probs = (exploiter if self._all_exploit else explorer).act(observations, self._random, noise)
-        if self._any_exploits and not self._all_exploit:
-            own_actions, own_log_probs = exploiter.act(observations, self._random, noise)
-            np.copyto(actions.T, own_actions.T, where=self.exploits)
-            np.copyto(log_probs, own_log_probs, where=self.exploits)
+    def act(
+        self, observations: Observations, episode_starts: np.ndarray, explorer: Actor, exploiter: Actor
+    ) -> Decision:
+        # A task without episodes must not stay with one role.
+        if self._clock - min(self._role_began) >= self._longest_role:
+            overdue = [env for env, began in enumerate(self._role_began) if self._clock - began >= self._longest_role]
+            self._assign(overdue, None)
+        self._clock += 1
+
+        actions, log_probs = self._draw(observations, episode_starts, explorer, exploiter)
+        is_scripted = self._none_scripted
         masks = split_masks(observations)[1]
         for env, strategies in enumerate(self._taking_part):
             for strategy in strategies:
                 mask = None if masks is None else masks[env]
                 action = strategy.act(env, mask)
-                if action is not None and (
-                    mask is None or is_legal(action, mask, choice_sizes(self._model.action_space))
-                ):
-                    actions[env], log_probs[env] = action, strategy.log_prob
+                if action is not None and (mask is None or is_legal(action, mask, choice_sizes(self._action_space))):
+                    actions[env] = action
+                    log_probs[env] = strategy.log_prob
+                    is_scripted = is_scripted.copy()
+                    is_scripted[env] = True
                     break
-            self._ages[env] += 1
-            if self._ages[env] % MAX_STEPS == 0:  # a task without episodes must not stay with one role
-                self.begin_episodes([env], None)
+        return Decision(actions, log_probs, is_scripted, self.roles)
+
+    def _draw(
+        self, observations: Observations, episode_starts: np.ndarray, explorer: Actor, exploiter: Actor
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A recurrent actor sees every step, whoever acts, so that its state covers the whole episode."""
+        noise = self._noise.draw(self._config.noise_correlation, self._random.rng) if self._noise else None
+        has_memory = explorer.state is not None or exploiter.state is not None
+        if not has_memory:
+            if not self._n_exploiting:
+                return explorer.act(observations, episode_starts, noise)
+            if self._n_exploiting == len(self.roles) and (self._config.exploiter_share == "auto" or explorer.is_costly):
+                return exploiter.act(observations, episode_starts, noise)
+            if explorer.is_costly and exploiter.is_costly:
+                return self._draw_apart(observations, episode_starts, noise, explorer, exploiter)
+        actions, log_probs = explorer.act(observations, episode_starts, noise)
+        own_actions, own_log_probs = exploiter.act(observations, episode_starts, noise)
+        np.copyto(actions.T, own_actions.T, where=self._exploits)
+        np.copyto(log_probs, own_log_probs, where=self._exploits)
+        return actions, log_probs
+
+    def _draw_apart(
+        self,
+        observations: Observations,
+        episode_starts: np.ndarray,
+        noise: np.ndarray | None,
+        explorer: Actor,
+        exploiter: Actor,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each actor sees only its own environments."""
+        drawn = [
+            actor.act(take(observations, own), episode_starts[own], None if noise is None else noise[own])
+            for actor, own in [(explorer, ~self._exploits), (exploiter, self._exploits)]
+        ]
+        places = np.argsort(np.argsort(self._exploits, kind="stable"))
+        actions, log_probs = (np.concatenate(parts)[places] for parts in zip(*drawn, strict=True))
         return actions, log_probs

@@ -1,5 +1,7 @@
 """Ways back to actions that were never tried."""
 
+from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,14 +10,24 @@ from gymnasium import spaces
 from sb3_derl.common.arrays import Observations
 from sb3_derl.common.masks import split_masks
 from sb3_derl.common.randomness import Randomness
-from sb3_derl.common.spaces import Keys
-from sb3_derl.data.episodes import Episode
+from sb3_derl.data.episodes import Episode, StateKeys
 from sb3_derl.exploration.behaviour import Strategy
+from sb3_derl.exploration.config import DecouplingConfig
 
 MAX_STATES = 100_000
 MAX_ACTIONS = 1_000  # with more, no run could try them all
 _MAX_STEPS = 2_000_000  # in all routes together: 16 MB
-_ATTEMPTS = 8
+_ATTEMPTS = 8  # for each of a state's actions
+
+
+@dataclass(slots=True)
+class Route:
+    """The first ``length`` of an episode's ``actions`` led to ``state``."""
+
+    state: Hashable
+    actions: np.ndarray
+    length: int
+    attempts_left: int
 
 
 class Frontier(Strategy):
@@ -23,24 +35,32 @@ class Frontier(Strategy):
 
     A bonus pays for an action only after it is taken, and a policy gradient is slow to follow it along a
     narrow path. Replaying the actions gets there at once, as in Go-Explore (Ecoffet et al., 2021), in
-    ordinary environment steps. It applies to episodes whose first observation recurs. Where the same actions
+    ordinary environment steps. It applies to episodes whose first state recurs. Where the same actions
     can lead elsewhere, a state is given up after a few attempts.
     """
 
-    def __init__(self, model: Any, random: Randomness, keys: Keys) -> None:
-        super().__init__(model, random)
-        self._keys, self._steps = keys, 0
-        self._n_actions = int(model.action_space.n) if isinstance(model.action_space, spaces.Discrete) else 0
-        self._scripts: list[list[int]] = [[] for _ in range(model.n_envs)]  # actions to come, last first
-        self._tried: dict[bytes, int] = {}  # a bit for each action
-        self._routes: dict[bytes, list[list[Any]]] = {}  # by first state: [state, actions, how many, attempts left]
+    def __init__(
+        self, config: DecouplingConfig, keys: StateKeys, action_space: spaces.Space, n_envs: int, random: Randomness
+    ) -> None:
+        self._config = config
+        self._keys = keys
+        self._random = random
+        self._n_actions = int(action_space.n) if isinstance(action_space, spaces.Discrete) else 0
+        self._scripts: list[list[int]] = [[] for _ in range(n_envs)]  # actions to come, last first
+        self.forget()
+
+    def forget(self) -> None:
+        """States have other keys from now on."""
+        self._tried: dict[Hashable, int] = {}  # for each state, a bit for each action
+        self._routes: dict[Hashable, list[Route]] = {}  # by first state
+        self._steps = 0
 
     @property
     def is_on(self) -> bool:
-        return 0 < self._n_actions <= MAX_ACTIONS and self.model.frontier_share > 0
+        return 0 < self._n_actions <= MAX_ACTIONS and self._config.frontier_share > 0
 
     def begin(self, env: int, start: Observations | None, exploits: bool) -> bool:
-        goes = start is not None and not exploits and self.random.rng.random() < self.model.frontier_share
+        goes = start is not None and not exploits and self._random.rng.random() < self._config.frontier_share
         self._scripts[env] = self.route(self._keys(start, 1)[0])[::-1] if goes else []
         return bool(self._scripts[env])
 
@@ -53,43 +73,47 @@ class Frontier(Strategy):
     def see(self, episode: Episode) -> None:
         if not episode.is_whole:
             return
-        routes = self._routes.get(episode.start_key)
-        if routes is None:
+        start = episode.start_key(self._keys)
+        if start not in self._routes:
             if len(self._routes) < MAX_STATES:
-                self._routes[episode.start_key] = []
+                self._routes[start] = []
             return
-        tried, known = self._tried, len(self._tried)
-        masks = split_masks(episode.observations)[1] if self.model.use_masking else None
-        for step, (key, action) in enumerate(zip(episode.keys, episode.actions.tolist(), strict=True)):
-            if key in tried:
-                tried[key] |= 1 << action
+        tried = self._tried
+        known = len(tried)
+        masks = split_masks(episode.observations)[1] if self._config.use_masking else None
+        for step, (state, action) in enumerate(zip(episode.keys(self._keys), episode.actions.tolist(), strict=True)):
+            if state in tried:
+                tried[state] |= 1 << action
             elif len(tried) < MAX_STATES and self._steps < _MAX_STEPS:
                 illegal = b"" if masks is None else np.packbits(~masks[step], bitorder="little").tobytes()
-                tried[key] = 1 << action | int.from_bytes(illegal, "little")
-                routes.append([key, episode.actions, step, _ATTEMPTS * self._n_actions])
-        self._steps += episode.length * (len(tried) > known)
+                tried[state] = 1 << action | int.from_bytes(illegal, "little")
+                self._routes[start].append(Route(state, episode.actions, step, _ATTEMPTS * self._n_actions))
+        if len(tried) > known:
+            self._steps += episode.length
 
-    def forget(self) -> None:
-        """States have other keys from now on."""
-        self._tried, self._routes, self._steps = {}, {}, 0
-
-    def route(self, start_key: bytes) -> list[int]:
+    def route(self, start: Hashable) -> list[int]:
         """Actions that lead from this first state to a random untried one, and take it. Empty if none is left."""
-        routes, rng = self._routes.get(start_key, []), self.random.rng
+        routes, rng = self._routes.get(start, []), self._random.rng
         while routes:
             index = int(rng.integers(len(routes)))
-            key, actions, length, attempts = routes[index]
-            untried = [action for action in range(self._n_actions) if not self._tried[key] >> action & 1]
-            if untried and attempts:
-                routes[index][3] -= 1
-                return [*actions[:length].tolist(), untried[rng.integers(len(untried))]]
+            route = routes[index]
+            untried = [action for action in range(self._n_actions) if not self._tried[route.state] >> action & 1]
+            if untried and route.attempts_left:
+                route.attempts_left -= 1
+                return [*route.actions[: route.length].tolist(), untried[rng.integers(len(untried))]]
             routes[index] = routes[-1]
             routes.pop()
         return []
 
     def state_dict(self) -> dict[str, Any]:
-        return {"tried": self._tried, "routes": self._routes}
+        routes = {
+            start: [[route.state, route.actions, route.length, route.attempts_left] for route in own]
+            for start, own in self._routes.items()
+        }
+        return {"tried": self._tried, "routes": routes}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._tried, self._routes = state["tried"], state["routes"]
-        self._steps = sum({id(route[1]): len(route[1]) for own in self._routes.values() for route in own}.values())
+        self._tried = state["tried"]
+        self._routes = {start: [Route(*route) for route in own] for start, own in state["routes"].items()}
+        episodes = {id(route.actions): route.actions for own in self._routes.values() for route in own}
+        self._steps = sum(map(len, episodes.values()))

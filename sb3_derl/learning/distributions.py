@@ -9,8 +9,10 @@ import torch as th
 from stable_baselines3.common.distributions import Distribution
 from torch.distributions import Bernoulli, Normal
 
-#: A policy's choices in a batch of states: a Gaussian, or log-probabilities for each independent choice.
-Choices = Normal | list[th.Tensor]
+from sb3_derl.common.masks import ILLEGAL
+
+#: A policy in a batch of states: a Gaussian, or log-probabilities for each independent choice.
+ActionDistribution = Normal | list[th.Tensor]
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 _FEW_CHOICES = 64  # beyond this, noise for each costs more than a cumulative sum
@@ -18,13 +20,21 @@ _MMD_SAMPLES = 16
 _LOWEST = th.finfo(th.float32).min
 
 
-def choices_of(distribution: Distribution) -> Choices:
+def from_sb3(distribution: Distribution) -> ActionDistribution:
     inner: Any = distribution.distribution
     if isinstance(inner, Normal):
         return inner
     if isinstance(inner, Bernoulli):
         return list(th.stack([th.zeros_like(inner.logits), inner.logits], dim=-1).log_softmax(dim=-1).unbind(dim=1))
     return [part.logits for part in (inner if isinstance(inner, list) else [inner])]
+
+
+def masked(distribution: ActionDistribution, masks: th.Tensor | None) -> ActionDistribution:
+    """The distribution over the legal actions alone."""
+    if masks is None or isinstance(distribution, Normal):
+        return distribution
+    own = masks.split([part.shape[1] for part in distribution], dim=1)
+    return [th.where(mask, part, ILLEGAL).log_softmax(dim=1) for part, mask in zip(distribution, own, strict=True)]
 
 
 def draw(logits: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -68,4 +78,4 @@ def mmd(own: Any, other: Any) -> th.Tensor:
     return similarity(own, own) + similarity(other, other) - 2 * similarity(own, other)
 
 
-DIVERGENCES: dict[str, Callable[[Choices, Choices], th.Tensor]] = {"kl": kl, "mmd": mmd}
+DIVERGENCES: dict[str, Callable[[ActionDistribution, ActionDistribution], th.Tensor]] = {"kl": kl, "mmd": mmd}

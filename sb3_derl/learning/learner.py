@@ -1,187 +1,145 @@
-"""What makes a stock SB3 algorithm learn from steps that it did not collect itself."""
+"""A learner holds a stock SB3 algorithm, and trains that algorithm's policy on steps that it did not collect itself."""
 
-import copy
 from abc import ABC, abstractmethod
-from collections import ChainMap
-from collections.abc import Callable, MutableMapping
-from contextlib import ExitStack
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.utils import update_learning_rate
-from torch import nn
 
-from sb3_derl.common.arrays import Observations, as_tensors, flatten
+from sb3_derl.common.arrays import flatten
 from sb3_derl.common.checks import check_arguments
-from sb3_derl.common.encoding import FlatInputs
 from sb3_derl.common.fast.adam import GradientStep
-from sb3_derl.common.masks import split_masks, with_masks
+from sb3_derl.common.masks import split_masks
 from sb3_derl.common.randomness import Randomness
-from sb3_derl.common.settings import Setting
-from sb3_derl.common.spaces import is_float, magnitudes
-from sb3_derl.common.storage import File, atomic_write
-from sb3_derl.data.best_episodes import Examples
-from sb3_derl.data.transitions import Transitions
-from sb3_derl.learning.distributions import Choices
-from sb3_derl.learning.networks import Network
-from sb3_derl.learning.scaling import InputScaling, ValueScaling
-from sb3_derl.learning.settings import LearnerSettings, stock_defaults
+from sb3_derl.data.rollout import Rollout, Sequences
+from sb3_derl.learning.config import LearnerConfig, stock_defaults
+from sb3_derl.learning.networks.base import Inputs, Network
 
-_PLAIN_LAYERS = (nn.Linear, nn.GroupNorm, nn.Conv2d, nn.ReLU, nn.Tanh, nn.Flatten, nn.Sequential, nn.ModuleDict)
-_COUNTERS = ("num_timesteps", "_n_updates", "_n_calls")
+ConfigT = TypeVar("ConfigT", bound=LearnerConfig)
+NetworkT = TypeVar("NetworkT", bound=Network)
+#: Below this learning rate a policy counts as frozen, and its normalisations stay as they are.
+_LEAST_RATE = 1e-7
 
 
-@dataclass(frozen=True)
-class Rollout:
-    """Steps for a learner.
+class Task(NamedTuple):
+    """What a stock algorithm is built for."""
 
-    :param steps: with its own rewards, and the actions as they were drawn.
-    :param log_probs: what whoever chose each action gave it.
-    :param correction: the name of the correction for steps that another policy took.
-    :param latest: where the environments stand after these steps.
-    """
-
-    steps: Transitions
-    log_probs: np.ndarray
-    correction: str | None = None
-    latest: Observations = None
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    n_envs: int
+    device: th.device
 
 
 @dataclass
 class LossTerm(ABC):
-    """A part of a loss, weighted by what ``coef`` gives at the time, and logged as ``name``."""
+    """An addition to a learner's loss, weighted by what ``coef`` gives at the time, and logged as ``name``."""
 
     coef: Callable[[], float]
     name: ClassVar[str]
 
     @abstractmethod
-    def __call__(self, learner: "Learner", observations: Observations, inputs: Any) -> th.Tensor | None:
-        """The term for a batch's observations, which ``inputs`` has as tensors. ``None`` adds nothing."""
+    def __call__(self, learner: "Learner", sequences: Sequences, inputs: Inputs) -> th.Tensor | None:
+        """The term for a batch, which ``inputs`` has as tensors. ``None`` adds nothing."""
 
 
-def is_stock(policy: nn.Module) -> bool:
-    """Whether a policy is made of SB3's own modules and plain layers."""
-    return all(
-        type(module) in _PLAIN_LAYERS or type(module).__module__.startswith("stable_baselines3.")
-        for module in policy.modules()
-    )
-
-
-def _are_free(layers: list[Any]) -> bool:
-    return bool(layers) and all(
-        type(x) is nn.Linear and x.weight.requires_grad and x.bias.requires_grad for x in layers
-    )
-
-
-class Learner(LearnerSettings, BaseAlgorithm, ABC):
-    """Comes before a stock algorithm in a subclass's bases.
-
-    Its settings are ``model``'s own. An explorer's are in ``model.explorer_kwargs``, and it inherits the rest.
+class Learner(ABC, Generic[ConfigT, NetworkT]):
+    """:param config: its settings.
+    :param algorithm: the stock algorithm, which owns the policy and its optimizers.
+    :param network: runs that policy.
+    :param random: the model's random numbers.
     """
 
-    #: The stock algorithm, and the class that its policies derive from.
+    #: The stock algorithm's class, the class that its policies derive from, and that of the settings.
     stock: ClassVar[type[BaseAlgorithm]]
     policy_base: ClassVar[type[BasePolicy]]
-    network: Network
-    _scratch: dict[str, Any] | None = None
+    config_class: ClassVar[type[LearnerConfig]]
 
-    def __init__(self, model: Any, policy: Any, random: Randomness, is_explorer: bool = False) -> None:
-        is_usable = isinstance(policy, type) and issubclass(policy, self.policy_base)
-        if not (isinstance(policy, str) or (is_usable and not hasattr(policy, "_process_sequence"))):
-            base = self.policy_base.__name__
-            raise ValueError(f"policy must be a name, or a subclass of {base} that is not recurrent, not {policy}")
-        self._model, self._is_explorer = model, is_explorer
-        arguments = self._stock_arguments()
-        self._scratch = {}  # SB3's set-up rewrites some settings, which it does here
-        super().__init__(policy, None, device=model.device, _init_setup_model=False, **arguments)  # type: ignore[call-arg]
-        check_arguments("policy_kwargs key", self.policy_kwargs, self.policy_class)
-        self.observation_space, self.action_space, self.n_envs = (
-            model.observation_space,
-            model.action_space,
-            model.n_envs,
-        )
-        self._setup_model()  # with no seed, which would reseed the global generators
-        self.random, self.terms = random, list[LossTerm]()
-        self._descend = GradientStep()
-        self._losses: dict[str, Any] = {}
-        self._input_scaling, self._value_scaling = InputScaling(self.observation_space), ValueScaling()
-        self.inspect()
-        if self._scales_inputs:
-            self._input_scaling.begin(self.network.first_layers())
+    def __init__(self, config: ConfigT, algorithm: BaseAlgorithm, network: NetworkT, random: Randomness) -> None:
+        self.config = config
+        self.algorithm: Any = algorithm
+        self.network = network
+        self.policy = network.policy
+        self.random = random
+        #: What the model adds to the loss.
+        self.terms: list[LossTerm] = []
+        #: The latest losses, by their names in the log.
+        self.losses: dict[str, th.Tensor | float] = {}
+        self.n_updates = 0
+        self.num_timesteps = 0
+        self.progress_remaining = 1.0
+        self.logger = Logger(None, [])
+        self._gradient_steps: dict[th.optim.Optimizer, GradientStep] = {}
+        self._as_built = {name: vars(algorithm)[name] for name in ("policy_kwargs", "seed", "device")}
         self.restart()
-        self._scratch = None
 
-    @property
-    def settings_home(self) -> MutableMapping[str, Any]:
-        if self._scratch is not None:
-            return self._scratch
-        return ChainMap(self._model.explorer_kwargs, vars(self._model)) if self._is_explorer else vars(self._model)
+    @classmethod
+    def build_algorithm(cls, config: ConfigT, policy: str | type[BasePolicy], task: Task) -> BaseAlgorithm:
+        """The stock algorithm with its policy, and with no environment."""
+        if not isinstance(policy, str) and not (isinstance(policy, type) and issubclass(policy, cls.policy_base)):
+            raise ValueError(f"policy must be a name, or a subclass of {cls.policy_base.__name__}, not {policy}")
+        stock: Any = cls.stock_for(policy)
+        arguments = {**cls.stock_arguments(config), **cls.set_up_arguments(task)}
+        arguments = {name: value for name, value in arguments.items() if name in stock_defaults(stock)}
+        algorithm = stock(policy, None, device=task.device, _init_setup_model=False, **arguments)
+        check_arguments("policy_kwargs key", algorithm.policy_kwargs, algorithm.policy_class)
+        algorithm.observation_space = task.observation_space
+        algorithm.action_space = task.action_space
+        algorithm.n_envs = task.n_envs
+        algorithm._setup_model()  # with no seed, which would reseed the global generators
+        return algorithm
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name[0] != "_" and self._scratch is None and not hasattr(type(self), name):
-            if name == "policy" or isinstance(getattr(type(self._model), name, None), Setting):
-                raise ValueError(f"{name} cannot be set on a learner. Set it on the model.")
-        super().__setattr__(name, value)
+    @classmethod
+    def stock_for(cls, policy: str | type[BasePolicy]) -> type[BaseAlgorithm]:
+        return cls.stock
 
-    def _stock_arguments(self) -> dict[str, Any]:
-        """The stock algorithm's arguments for a learner like this one."""
-        arguments = {name: self.settings_home.get(name, value) for name, value in stock_defaults(self.stock).items()}
-        return {**arguments, "policy_kwargs": copy.copy(arguments["policy_kwargs"])}
+    @classmethod
+    def stock_arguments(cls, config: ConfigT) -> dict[str, Any]:
+        """The settings, as the stock algorithm takes them."""
+        arguments = {name: vars(config)[name] for name in stock_defaults(cls.stock)}
+        return {**arguments, "policy_kwargs": dict(config.policy_kwargs)}
 
-    def _setup_lr_schedule(self) -> None:
-        """``lr_schedule`` always follows ``learning_rate``."""
+    @classmethod
+    def set_up_arguments(cls, task: Task) -> dict[str, Any]:
+        """Arguments that differ while the stock algorithm is set up, so that its own buffer takes no memory."""
+        return {}
 
-    def inspect(self) -> None:
-        """Take the policy as it now is: a script may have changed it."""
-        self._has_modes = not is_stock(self.policy)  # dropout and the like behave differently in training
-        present = set(self.policy.parameters())
-        held = (p for optimizer in self._optimizers()[:2] for group in optimizer.param_groups for p in group["params"])
-        if not present.issuperset(held):
-            raise ValueError(
-                "Parameters of the policy were replaced, and its optimizer still holds the old ones. Copy weights in "
-                "with load_state_dict, or give the policy a new optimizer too."
-            )
-        self.network = self._make_network()
-        # A custom policy may use its layers in any way, and a frozen layer must stay exactly as it is.
-        is_known = type(self.policy).__module__.startswith("stable_baselines3.")
-        first, last = (self.network.first_layers(), self.network.value_heads()) if is_known else ([], [])
-        self._scales_inputs = self._model.scale_inputs == "auto" and _are_free(first) and FlatInputs.fits(self.policy)
-        self._may_scale_values = _are_free(last)
-
+    @classmethod
     @abstractmethod
-    def _make_network(self) -> Network: ...
-
-    def restart(self) -> None:
-        """The next steps do not follow on from the last ones."""
-        self._steps = 0
+    def network_class(cls, policy: BasePolicy) -> type[Network]:
+        """What runs this policy."""
 
     @abstractmethod
     def steps_wanted(self) -> int:
         """How many more vector steps may pass before the next update. 0 when it is due."""
 
+    @abstractmethod
+    def update(self) -> None:
+        """Train on what was observed."""
+
+    @abstractmethod
+    def state_values(self, sequences: Sequences) -> np.ndarray:
+        """The task return that it expects from each state."""
+
+    @abstractmethod
+    def imitation_loss(self, sequences: Sequences, actions: np.ndarray, returns: np.ndarray) -> th.Tensor:
+        """A loss that makes it take ``actions`` as far as their ``returns`` beat its own values."""
+
+    def restart(self) -> None:
+        """The next steps do not follow on from the last ones."""
+        self.steps_observed = 0
+
     def observe(self, rollout: Rollout) -> None:
         """Take in the next steps."""
-        self._steps += len(rollout.log_probs)
-        if self._scales_inputs:
-            self._input_scaling.observe(flatten(split_masks(rollout.steps.observations)[0]), rollout.log_probs.size)
-
-    @abstractmethod
-    def _update(self) -> None:
-        """Train on the steps observed."""
-
-    @abstractmethod
-    def imitation_loss(self, examples: Examples) -> th.Tensor: ...
-
-    #: Whether a script holds its rollout, and so wants each step as soon as it is taken.
-    is_watched = False
+        self.steps_observed += len(rollout.log_probs)
+        if self.network.normalization:
+            self.network.normalization.observe(flatten(split_masks(rollout.steps.observations)[0]))
 
     def begin_rollout(self) -> None:
         """The model is about to collect for the next update."""
@@ -189,134 +147,147 @@ class Learner(LearnerSettings, BaseAlgorithm, ABC):
     def end_rollout(self) -> None:
         """The update is due."""
 
-    def follow(self, num_timesteps: int, progress_remaining: float, logger: Logger) -> None:
-        """Catch up with the model's clock."""
-        self.num_timesteps, self._current_progress_remaining = num_timesteps, max(progress_remaining, 0.0)
-        self.set_logger(logger)
+    @property
+    def is_watched(self) -> bool:
+        """Whether a script holds its rollout, and so wants each step as soon as it is taken."""
+        return False
+
+    def take_due(self) -> dict[str, int] | None:
+        """The arguments of :meth:`train` for the update that is due, or ``None`` if there is nothing to train on."""
+        self.update_input_normalization()
+        return {}
 
     def skip(self) -> None:
         """Let the update that is due go."""
+        self.update_input_normalization()
         self.restart()
 
-    def update(self) -> None:
-        learning_rate = self.lr_schedule(self._current_progress_remaining)
-        for optimizer in self._optimizers():
-            update_learning_rate(optimizer, learning_rate)
-        self._set_training(False)
-        with self.random, ExitStack() as stack:
-            if self._scales_inputs:
-                stack.enter_context(self._input_scaling.entered(self.network.first_layers()))
-            if self._scales_values:
-                self.network.unit = stack.enter_context(self._value_scaling.entered(self.network.value_heads()))
-                stack.callback(setattr, self.network, "unit", 1.0)
-            self._update()
-        self._set_training(False)
-        if self._losses:
-            self._record(learning_rate=learning_rate, n_updates=self._n_updates)
-            self._record(**{name: loss.item() for name, loss in self._losses.items()})
-            self._losses = {}
+    def train(self, **arguments: int) -> None:
+        """Run :meth:`update` with the model's own random numbers, and log its losses."""
+        with self.random:
+            self.network.prepare()
+            try:
+                self.update(**arguments)
+            finally:
+                self.network.set_training(False)
+                if self.network.normalization:
+                    self.network.normalization.remember_weights()
+        if self.losses:
+            self.record(n_updates=self.n_updates)
+            self.record(
+                **{name: loss if isinstance(loss, float) else loss.item() for name, loss in self.losses.items()}
+            )
+            self.losses = {}
 
-    @property
-    def _scales_values(self) -> bool:
-        return self.normalize_values and self._may_scale_values
+    def descend(self, optimizer: th.optim.Optimizer, loss: th.Tensor, max_grad_norm: float = np.inf) -> None:
+        """One clipped gradient step."""
+        if optimizer not in self._gradient_steps:
+            self._gradient_steps[optimizer] = GradientStep()
+        self._gradient_steps[optimizer](optimizer, loss, max_grad_norm)
 
-    def _observe_targets(self, targets: np.ndarray) -> None:
-        if self.normalize_values:
-            self._value_scaling.observe(targets)
-
-    def _optimizers(self) -> list[th.optim.Optimizer]:
-        return [self.policy.optimizer]
-
-    def _with_terms(self, loss: th.Tensor, observations: Observations, inputs: Any) -> th.Tensor:
+    def with_terms(self, loss: th.Tensor, sequences: Sequences, inputs: Inputs) -> th.Tensor:
+        """``loss`` plus the model's terms, such as self-imitation."""
         for term in self.terms:
             coef = term.coef()
-            if coef and (value := term(self, observations, inputs)) is not None:
-                self._losses[term.name] = value
+            if coef and (value := term(self, sequences, inputs)) is not None:
+                self.losses[term.name] = value
                 loss = loss + coef * value
         return loss
 
     @property
+    def learning_rate(self) -> float:
+        return self.config.lr_schedule(self.progress_remaining)
+
+    def optimizers(self) -> list[th.optim.Optimizer]:
+        return [self.policy.optimizer]
+
+    def update_learning_rate(self) -> None:
+        for optimizer in self.optimizers():
+            update_learning_rate(optimizer, self.learning_rate)
+        self.record(learning_rate=self.learning_rate)
+
+    def update_input_normalization(self) -> None:
+        if self.network.normalization:
+            with self.random:  # for its lock
+                self.network.normalization.update(self.learning_rate >= _LEAST_RATE)
+
+    @property
+    def normalizes_values(self) -> bool:
+        return self.config.normalize_values and bool(self.network.popart.heads) and self.learning_rate >= _LEAST_RATE
+
+    def follow(self, num_timesteps: int, progress_remaining: float, logger: Logger) -> None:
+        """Catch up with the model's clock."""
+        self.num_timesteps = num_timesteps
+        self.progress_remaining = max(progress_remaining, 0.0)
+        self.logger = logger
+
+    def show_state(self) -> None:
+        """Put the counters where a script looks for them: on the stock algorithm."""
+        counters = {"_n_updates": self.n_updates, "_current_progress_remaining": self.progress_remaining}
+        vars(self.algorithm).update(counters, num_timesteps=self.num_timesteps, _logger=self.logger)
+
+    def show_buffer(self) -> None:
+        """Put any replay buffer on the stock algorithm too."""
+
+    def inspect(self) -> None:
+        """Take the policy as it now is: a script may have changed it."""
+        if self.algorithm.policy is not self.policy:
+            raise ValueError("policy cannot be replaced or compiled. To start from a stock model, use from_stock.")
+        for name, value in self._as_built.items():
+            if vars(self.algorithm)[name] is not value:
+                vars(self.algorithm)[name] = value
+                raise ValueError(f"{name} cannot change on a model that is built. Pass it to the constructor.")
+        held = [p for optimizer in self.optimizers()[:2] for group in optimizer.param_groups for p in group["params"]]
+        if not set(self.policy.parameters()).issuperset(held):
+            raise ValueError(
+                "Parameters of the policy were replaced, and its optimizer still holds the old ones. Copy weights in "
+                "with load_state_dict, or give the policy a new optimizer too."
+            )
+        self.network.inspect()
+
+    @property
     def acts_squashed(self) -> bool:
         """Whether its actions run from -1 to 1, rather than in the environment's units."""
-        return self.policy.squash_output and isinstance(self, OnPolicyAlgorithm)
+        return False
 
     def renew_noise(self, step: int) -> None:
         """Draw gSDE's noise anew if that is due, ``step`` steps after the last that it observed."""
-        step += self._steps
-        if step == 0 or (self.sde_sample_freq > 0 and step % self.sde_sample_freq == 0):
+        step += self.steps_observed
+        every = self.algorithm.sde_sample_freq
+        if step == 0 or (every > 0 and step % every == 0):
             with self.random:
-                self.policy.reset_noise(self.n_envs)  # type: ignore[operator]
+                self.policy.reset_noise(self.algorithm.n_envs)
 
-    def inputs(self, observations: Observations) -> Any:
-        observations, masks = split_masks(observations)
-        return self.network.inputs(with_masks(self._input_scaling(observations), masks))
-
-    def choices(self, inputs: Any) -> Choices:
-        """The policy in these states."""
-        return self.network.choices(inputs)
-
-    def tensor(self, array: np.ndarray) -> th.Tensor:
-        return as_tensors(array, self.device)
-
-    def action_tensor(self, actions: np.ndarray) -> th.Tensor:
-        return self.tensor(actions.astype(np.int64 if isinstance(self.action_space, spaces.Discrete) else np.float32))
-
-    @th.no_grad()
-    def scale_first_layers(self) -> None:
-        """Start as if each input ran up to 1. The network stays a stock one, on the raw observations."""
-        space: Any = self.observation_space
-        if is_float(space) and self.policy.features_extractor_class is FlattenExtractor and is_stock(self.policy):
-            for layer in self.network.first_layers():
-                layer.weight[:, : spaces.flatdim(space)].div_(self.tensor(magnitudes(space).ravel()))
+    def record(self, **values: float) -> None:
+        prefix = "explorer" if self.network.role == "explorer" else "train"
+        for name, value in values.items():
+            self.logger.record(f"{prefix}/{name}", value, "tensorboard" if name == "n_updates" else None)
 
     def record_details(self) -> None:
         """Log what is too costly to work out at every update."""
 
-    def _set_training(self, mode: bool) -> None:
-        if self._has_modes:
-            self.policy.set_training_mode(mode)
-
-    def _record(self, **values: Any) -> None:
-        prefix = "explorer" if self._is_explorer else "train"
-        for name, value in values.items():
-            self.logger.record(f"{prefix}/{name}", value, "tensorboard" if name == "n_updates" else None)
-
-    @property
-    def n_updates(self) -> int:
-        return self._n_updates
-
-    def tensor_names(self) -> list[str]:
-        """The attributes whose ``state_dict`` is saved."""
-        return self._get_torch_save_params()[0]
+    def torch_parts(self) -> dict[str, Any]:
+        """The modules and optimizers whose ``state_dict`` is saved, by their names in the stock algorithm's file."""
+        return {"policy": self.policy, "policy.optimizer": self.policy.optimizer}
 
     def state_dict(self) -> dict[str, Any]:
         """Everything else that is saved, as plain data."""
-        counters = {name: getattr(self, name) for name in _COUNTERS if hasattr(self, name)}
-        return {**counters, "inputs": self._input_scaling.state_dict(), "values": self._value_scaling.state_dict()}
+        return {"num_timesteps": self.num_timesteps, "_n_updates": self.n_updates, "network": self.network.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: state[name] for name in _COUNTERS if name in state})
-        if "inputs" in state:
-            self._input_scaling.load_state_dict(state["inputs"])
-            self._value_scaling.load_state_dict(state["values"])
-        if self.use_sde:
+        self.num_timesteps = state["num_timesteps"]
+        self.n_updates = state["_n_updates"]
+        if "network" in state:
+            self.network.load_state_dict(state["network"])
+        if self.algorithm.use_sde:
             with self.random:
-                self.policy.reset_noise()  # type: ignore[operator]
+                self.policy.reset_noise()
 
-    def save(self, path: File, exclude: Any = None, include: Any = None) -> None:
-        """Write a file of the stock algorithm."""
-        model = self._model
-        shared = {name: getattr(model, name) for name in ("stats_window_size", "verbose", "device")}
-        stock: Any = self.stock(
-            self.policy_class, None, **shared, **self._exported_arguments(), _init_setup_model=False
-        )  # type: ignore[call-arg]
-        vars(stock).update(self._exported_attributes())
-        with atomic_write(path, ".zip") as file:
-            stock.save(file, exclude, include)
+    def exported_arguments(self) -> dict[str, Any]:
+        """The arguments of a stock algorithm that could go on training this policy."""
+        return self.stock_arguments(self.config)
 
-    def _exported_attributes(self) -> dict[str, Any]:
-        names = ("observation_space", "action_space", "n_envs", "policy", *_COUNTERS)
-        return {name: getattr(self, name) for name in names if hasattr(self, name)}
-
-    def _exported_arguments(self) -> dict[str, Any]:
-        return self._stock_arguments()
+    def exported_attributes(self) -> dict[str, Any]:
+        """What that algorithm's ``save`` reads, beside its arguments."""
+        shared = {name: vars(self.algorithm)[name] for name in ("observation_space", "action_space", "n_envs")}
+        return {**shared, "policy": self.policy, "num_timesteps": self.num_timesteps, "_n_updates": self.n_updates}

@@ -6,10 +6,6 @@ from torch.nn import functional as F
 _MAX_LOG_RATIO = 20.0  # keeps a ratio of two densities finite in float32
 
 
-def _weighted(losses: th.Tensor, weights: th.Tensor | None) -> th.Tensor:
-    return (losses if weights is None else weights * losses).mean()
-
-
 def policy_gradient_loss(log_probs: th.Tensor, advantages: th.Tensor) -> th.Tensor:
     """``-E[A log pi(a|s)]``."""
     return -(advantages * log_probs).mean()
@@ -21,11 +17,9 @@ def clipped_surrogate_loss(log_ratios: th.Tensor, advantages: th.Tensor, clip: f
     return -th.min(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages).mean()
 
 
-def value_loss(values: th.Tensor, returns: th.Tensor, weights: th.Tensor | None = None) -> th.Tensor:
+def value_loss(values: th.Tensor, returns: th.Tensor, weights: th.Tensor) -> th.Tensor:
     """``E[w (V - R)^2]``, summed over the value heads. All are ``[steps, heads]``, and weights ``[steps, 1]``."""
-    if weights is None and values.shape[1] == 1:
-        return F.mse_loss(values, returns)
-    return _weighted((values - returns).square().sum(dim=1, keepdim=True), weights)
+    return (weights * F.mse_loss(values, returns, reduction="none")).sum() / len(values)
 
 
 def clipped_values(values: th.Tensor, old_values: th.Tensor, clip: float) -> th.Tensor:
@@ -33,10 +27,10 @@ def clipped_values(values: th.Tensor, old_values: th.Tensor, clip: float) -> th.
     return old_values + (values - old_values).clamp(-clip, clip)
 
 
-def q_loss(values: th.Tensor, targets: th.Tensor, huber: bool, weights: th.Tensor | None = None) -> th.Tensor:
+def q_loss(errors: th.Tensor, huber: bool, weights: th.Tensor) -> th.Tensor:
     """``E[w L(Q(s, a) - y)]``, where ``L`` is the Huber loss or the square."""
-    measure = F.smooth_l1_loss if huber else F.mse_loss
-    return _weighted(measure(values, targets.detach(), reduction="none"), weights)
+    measured = F.smooth_l1_loss(errors, th.zeros_like(errors), reduction="none") if huber else errors.square()
+    return (weights * measured).mean()
 
 
 def critics_loss(values: th.Tensor, targets: th.Tensor) -> th.Tensor:
@@ -54,11 +48,11 @@ def temperature_loss(log_temperature: th.Tensor, log_probs: th.Tensor, target_en
     return (log_temperature * -(log_probs.detach().mean() + target_entropy)).sum()
 
 
-def self_imitation_loss(log_probs: th.Tensor, values: th.Tensor, returns: th.Tensor) -> th.Tensor:
+def self_imitation_loss(log_probs: th.Tensor, advantages: th.Tensor) -> th.Tensor:
     """``-E[max(R - V, 0) log pi(a|s)]``: copy an action as far as it beat its state's value (Oh et al., 2018)."""
-    return policy_gradient_loss(log_probs, (returns - values).clamp(min=0).detach())
+    return policy_gradient_loss(log_probs, advantages.clamp(min=0))
 
 
-def lower_bound_loss(values: th.Tensor, returns: th.Tensor) -> th.Tensor:
+def lower_bound_loss(shortfalls: th.Tensor) -> th.Tensor:
     """``E[max(R - Q, 0)^2]``: a return that was reached is a lower bound on its action's value."""
-    return (returns - values).clamp(min=0).square().mean()
+    return shortfalls.clamp(min=0).square().mean()

@@ -1,96 +1,122 @@
-"""What learners that draw from a replay share."""
+"""What DQN and SAC share: drawing from a replay, every ``train_freq``."""
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
-from torch.optim.swa_utils import get_ema_multi_avg_fn
+from torch import nn
 
-from sb3_derl.data.replay import Bonus, Replay, Sample
-from sb3_derl.learning.learner import Learner, Rollout
-from sb3_derl.learning.settings import OffPolicySettings
+from sb3_derl.data.replay import Replay, Sample, Shaping
+from sb3_derl.data.rollout import Rollout
+from sb3_derl.learning.config import OffPolicyConfig
+from sb3_derl.learning.learner import Learner, NetworkT, Task
+
+ConfigT = TypeVar("ConfigT", bound=OffPolicyConfig)
+_POPART_EVERY = 8  # gradient steps
+_POPART_RATE = 0.03
 
 
-class OffPolicy(OffPolicySettings, Learner, OffPolicyAlgorithm):  # type: ignore[misc]
-    """Trains every ``train_freq``. The model fills ``replay``, which two learners may share."""
+class OffPolicyLearner(Learner[ConfigT, NetworkT]):
+    """The model fills ``replay``, which two learners may share."""
 
     replay: Replay
-    #: An explorer's: gives the bonus of replayed rows, its weight, and that of the task reward.
-    shaping: Callable[[], tuple[Bonus | None, float, float]] | None = None
+    #: An explorer's: says how the bonus joins the replayed rewards.
+    shaping: Callable[[], Shaping] | None = None
+    _shown_buffer: ReplayBuffer | None = None
 
-    def _stock_arguments(self) -> dict[str, Any]:
-        """SB3's set-up gets the smallest buffer, which is never used."""
-        cls = DictReplayBuffer if isinstance(self._model.observation_space, spaces.Dict) else ReplayBuffer
-        small = {"buffer_size": 1, "n_steps": 1, "replay_buffer_class": cls, "replay_buffer_kwargs": None}
-        return {**super()._stock_arguments(), **small, "optimize_memory_usage": False}
+    @abstractmethod
+    def update(self, gradient_steps: int = 1, batch_size: int = 64) -> None:
+        """So many gradient steps, each on a new sample."""
 
-    def _exported_arguments(self) -> dict[str, Any]:
-        n_steps = 1 if isinstance(self.observation_space, spaces.Dict) else self.n_steps  # SB3 has no others there
-        own = {
-            "buffer_size": self.buffer_size,
-            "n_steps": n_steps,
-            "replay_buffer_class": None,
-        }  # HER would need an env
-        return {**self._stock_arguments(), **own}
+    def sample(self, batch_size: int) -> Sample:
+        """Steps with this learner's own n-step returns."""
+        shaping = self.shaping() if self.shaping else None
+        return self.replay.sample(batch_size, self.config.n_steps, self.config.gamma, self.random.rng, shaping)
 
-    @property
-    def replay_buffer(self) -> Any:
-        return self.replay.buffer if self._scratch is None else None
-
-    @replay_buffer.setter
-    def replay_buffer(self, buffer: Any) -> None:
-        if self._scratch is None:
-            self.replay.use(buffer)
+    def update_value_normalization(self, targets: np.ndarray) -> None:
+        if self.n_updates % _POPART_EVERY == 0 and self.normalizes_values:
+            self.network.popart.update(targets, _POPART_RATE)
 
     def restart(self) -> None:
         super().restart()
-        self._episodes = 0
+        self._episodes_observed = 0
 
     def steps_wanted(self) -> int:
-        count, unit = self.train_freq
+        count, unit = self.config.train_freq
         if unit == TrainFrequencyUnit.STEP:
-            return max(count - self._steps, 0)
-        if self.n_envs > 1:
+            return max(count - self.steps_observed, 0)
+        if self.algorithm.n_envs > 1:
             raise ValueError("A train_freq in episodes needs a single environment")
-        return int(self._episodes < count)
+        return int(self._episodes_observed < count)
 
     def observe(self, rollout: Rollout) -> None:
         super().observe(rollout)
-        self._episodes += int(rollout.steps.dones.sum())
+        self._episodes_observed += int(rollout.steps.dones.sum())
 
-    def take_due(self) -> int:
-        """The gradient steps that are due. The wait for the next ones starts now."""
-        gradient_steps = self.gradient_steps if self.gradient_steps >= 0 else self._steps * self.n_envs
+    def take_due(self) -> dict[str, int] | None:
+        super().take_due()
+        config = self.config
+        gradient_steps = config.gradient_steps
+        if gradient_steps < 0:
+            gradient_steps = self.steps_observed * self.algorithm.n_envs
+        elif config.train_freq.unit == TrainFrequencyUnit.STEP:  # it may have had to wait for an episode's end
+            gradient_steps *= max(self.steps_observed // config.train_freq.frequency, 1)
         self.restart()
-        return gradient_steps if self.num_timesteps > self.learning_starts and len(self.replay) else 0
+        if not gradient_steps or self.num_timesteps <= config.learning_starts or not self.replay.is_ready():
+            return None
+        return {"gradient_steps": gradient_steps, "batch_size": config.batch_size}
 
-    def update(self) -> None:
-        if gradient_steps := self.take_due():
-            self.train(gradient_steps, self.batch_size)
+    def show_buffer(self) -> None:
+        self._adopt_buffer()
+        self.algorithm.replay_buffer = self._shown_buffer = self.replay.buffer
 
-    def train(self, gradient_steps: int, batch_size: int = 64) -> None:
-        self._due = gradient_steps, batch_size
-        super().update()
+    def _adopt_buffer(self) -> None:
+        """Use a buffer that a script has assigned to the stock algorithm."""
+        if self.algorithm.replay_buffer is not self._shown_buffer:
+            self._shown_buffer = self.algorithm.replay_buffer
+            self.replay.use(self._shown_buffer)
 
-    def _update(self) -> None:
-        gradient_steps, batch_size = self._due
-        bonus, intrinsic_coef, extrinsic_coef = self.shaping() if self.shaping else (None, 0.0, 1.0)
-        for _ in range(gradient_steps):
-            sample = self.replay.sample(batch_size, self.n_steps, self.gamma, self.random.rng, bonus, self._is_explorer)
-            self._step(sample, extrinsic_coef * sample.returns + intrinsic_coef * sample.bonus_returns)
-            self._n_updates += 1
+    def follow(self, num_timesteps: int, progress_remaining: float, logger: Logger) -> None:
+        super().follow(num_timesteps, progress_remaining, logger)
+        self._adopt_buffer()
 
-    @abstractmethod
-    def _step(self, sample: Sample, returns: np.ndarray) -> None:
-        """One gradient step, on this learner's own ``returns``."""
+    @classmethod
+    def build_algorithm(cls, config: ConfigT, policy: str | type[BasePolicy], task: Task) -> BaseAlgorithm:
+        algorithm = super().build_algorithm(config, policy, task)
+        vars(algorithm)["replay_buffer"] = None
+        return algorithm
+
+    @classmethod
+    def set_up_arguments(cls, task: Task) -> dict[str, Any]:
+        return {"buffer_size": 1, "n_steps": 1, "replay_buffer_class": None, "replay_buffer_kwargs": None}
+
+    def exported_arguments(self) -> dict[str, Any]:
+        # SB3 has no n-step returns for a Dict, and HER's buffer would need an environment to load.
+        n_steps = 1 if isinstance(self.algorithm.observation_space, spaces.Dict) else self.config.n_steps
+        buffer = {"n_steps": n_steps, "replay_buffer_class": None, "replay_buffer_kwargs": None}
+        return {**super().exported_arguments(), **buffer}
 
 
-def follow_softly(targets: list[Any], sources: list[Any], tau: float) -> None:
-    """``target += tau * (source - target)``."""
-    if targets:
-        get_ema_multi_avg_fn(1 - tau)(targets, sources, None)
+class TargetNetwork:
+    """A network and the copy that follows it."""
+
+    def __init__(self, online: nn.Module, target: nn.Module) -> None:
+        self._online: list[th.Tensor] = list(online.parameters())
+        self._target: list[th.Tensor] = list(target.parameters())
+        self._online_statistics = [buffer for name, buffer in online.named_buffers() if "running_" in name]
+        self._target_statistics = [buffer for name, buffer in target.named_buffers() if "running_" in name]
+
+    @th.no_grad()
+    def polyak_update(self, tau: float) -> None:
+        """``target += tau * (online - target)``. As in SB3, batch norm's statistics are copied."""
+        th._foreach_lerp_(self._target, self._online, tau)
+        if self._online_statistics:
+            th._foreach_copy_(self._target_statistics, self._online_statistics)

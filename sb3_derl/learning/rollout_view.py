@@ -1,7 +1,6 @@
 """An on-policy learner's rollout as SB3's ``rollout_buffer``, for callbacks that read or edit it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,12 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
-from sb3_derl.common.arrays import each, leaves, take
+from sb3_derl.common.arrays import each, leaves, put, take
 from sb3_derl.common.masks import split_masks
 from sb3_derl.common.returns import Targets
-from sb3_derl.learning.learner import Rollout
+from sb3_derl.data.rollout import Rollout
+from sb3_derl.learning.config import OnPolicyConfig
+from sb3_derl.learning.networks.actor_critic import ActorCriticNetwork
 
 _READ_ONLY = ("observations", "actions", "log_probs", "values", "episode_starts")
 
@@ -26,49 +27,51 @@ class RolloutView:
     """It exists only once someone has asked for it. As in SB3, edits count if they are to the rewards before the
     advantages are computed, or to the advantages or the returns after that.
 
-    :param targets_of: gives the learner's targets for a whole rollout.
+    :param estimate: gives the learner's targets for a whole rollout, first among its results.
     """
 
-    def __init__(self, learner: Any, targets_of: Callable[[Rollout], Targets]) -> None:
-        self._learner, self._targets_of = learner, targets_of
-        cls = DictRolloutBuffer if isinstance(learner.observation_space, spaces.Dict) else RolloutBuffer
-        self.buffer: Any = cls(
-            1, learner.observation_space, learner.action_space, learner.device, n_envs=learner.n_envs
-        )
+    def __init__(
+        self, config: OnPolicyConfig, network: ActorCriticNetwork, n_envs: int, estimate: Callable[[Rollout], tuple]
+    ) -> None:
+        self._config = config
+        self._network = network
+        self._estimate = estimate
+        policy = network.policy
+        cls = DictRolloutBuffer if isinstance(policy.observation_space, spaces.Dict) else RolloutBuffer
+        self.buffer: Any = cls(1, policy.observation_space, policy.action_space, network.device, n_envs=n_envs)
         self.buffer.compute_returns_and_advantage = self.compute  # type: ignore[method-assign]
-        self.begin(np.ones(learner.n_envs, bool))
+        self.begin()
 
-    def begin(self, starts: np.ndarray) -> None:
-        learner, buffer = self._learner, self.buffer
-        buffer.buffer_size, buffer.gamma, buffer.gae_lambda = learner.n_steps, learner.gamma, learner.gae_lambda
-        buffer.reset()
-        self._starts, self._shown = starts, dict[str, Any]()
+    def begin(self) -> None:
+        self.buffer.buffer_size = self._config.n_steps
+        self.buffer.gamma = self._config.gamma
+        self.buffer.gae_lambda = self._config.gae_lambda
+        self.buffer.reset()
+        self._shown: dict[str, Any] = {}
         self._rollout: Rollout | None = None
 
     def add(self, rollout: Rollout) -> None:
-        learner, buffer, steps = self._learner, self.buffer, rollout.steps
+        buffer, steps = self.buffer, rollout.steps
+        values = self._network.state_values(rollout.sequences())[:, 0].reshape(rollout.log_probs.shape)
+        rewards = _task(steps.rewards).copy()
+        if steps.truncated.any():  # as in SB3, a time limit adds the value of what was cut off
+            cut_off = self._network.state_values(rollout.successors(steps.truncated))[:, 0]
+            rewards[steps.truncated] += self._config.gamma * cut_off
         first = buffer.pos
-        for step in range(min(len(rollout.log_probs), buffer.buffer_size - first)):
-            observations, rewards = take(steps.observations, step), _task(steps.rewards)[step].copy()
-            if (cut := steps.truncated[step]).any():
-                rewards[cut] += learner.gamma * learner.values(take(steps.next_observations, (step, cut)))[:, 0]
-            values, log_probs = map(th.from_numpy, (learner.values(observations)[:, 0], rollout.log_probs[step]))
+        for step in range(min(len(rewards), buffer.buffer_size - first)):
             buffer.add(
-                each(np.copy, split_masks(observations)[0]),
+                each(np.copy, split_masks(take(steps.observations, step))[0]),
                 steps.actions[step],
-                rewards,
-                self._starts,
-                values,
-                log_probs,
+                rewards[step],
+                rollout.episode_starts[step],
+                th.from_numpy(values[step]),
+                th.from_numpy(rollout.log_probs[step]),
             )
-            self._starts = steps.dones[step]
+        added = slice(first, buffer.pos)
         for name in (*_READ_ONLY, "rewards"):
-            shown = self._shown.setdefault(name, each(np.zeros_like, getattr(buffer, name)))
-            each(
-                lambda old, new: np.copyto(old[first : buffer.pos], new[first : buffer.pos]),
-                shown,
-                getattr(buffer, name),
-            )
+            if name not in self._shown:
+                self._shown[name] = each(np.zeros_like, vars(buffer)[name])
+            put(self._shown[name], added, take(vars(buffer)[name], added))
 
     def finish(self, rollout: Rollout) -> None:
         """The rollout is whole."""
@@ -82,8 +85,8 @@ class RolloutView:
             raise ValueError("The advantages can be computed only once the rollout is whole, in _on_rollout_end")
         rewards = self._rollout.steps.rewards.copy()
         _task(rewards)[:] += self.buffer.rewards - self._shown["rewards"]
-        self.edited = replace(self._rollout, steps=replace(self._rollout.steps, rewards=rewards))
-        targets = self._targets_of(self.edited)
+        self.edited = self._rollout.with_rewards(rewards)
+        targets = self._estimate(self.edited)[0]
         self._shown.update(advantages=targets.advantages, returns=_task(targets.returns))
         self.buffer.advantages, self.buffer.returns = self._shown["advantages"].copy(), self._shown["returns"].copy()
 
@@ -95,7 +98,7 @@ class RolloutView:
                 now = now.reshape(shown.shape[1], shown.shape[0], -1).swapaxes(0, 1)
             return np.reshape(now, shown.shape)
 
-        return each(by_step, getattr(self.buffer, name), self._shown[name])
+        return each(by_step, vars(self.buffer)[name], self._shown[name])
 
     def apply(self, targets: Targets) -> None:
         """Put the buffer's advantages and returns into ``targets``, if they were edited."""

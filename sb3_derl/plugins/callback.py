@@ -7,11 +7,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.common.vec_env import DummyVecEnv, is_vecenv_wrapped
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnvWrapper, is_vecenv_wrapped
 
 from sb3_derl.common.checks import switch
 from sb3_derl.common.settings import names_mistakes
-from sb3_derl.data.taps import Tap
 from sb3_derl.plugins.fresh import FreshSampler
 from sb3_derl.plugins.shaper import AUTO, Shaper, check_coefs
 from sb3_derl.plugins.wrapper import VecIntrinsicReward
@@ -90,8 +89,6 @@ class IntrinsicRewardCallback(BaseCallback):
         if is_vecenv_wrapped(env, VecIntrinsicReward):
             raise ValueError("The environment is already a VecIntrinsicReward. To use two rewards, combine them: 'sum'")
 
-        if type(env) is not DummyVecEnv:  # whose rewards are always new floats
-            Tap.on(env)
         shaper = Shaper(env, self._reward, self._reward_kwargs, model.gamma, model.device, model.seed)
         previous = getattr(model, _STATE, None)
         if isinstance(previous, _LiveState) and previous.env is env and previous.shaper.runner.matches(shaper.runner):
@@ -108,12 +105,17 @@ class IntrinsicRewardCallback(BaseCallback):
         if getattr(model, _STATE) is not self._state:
             raise ValueError("A model takes one IntrinsicRewardCallback. To use two rewards, combine them: 'sum'")
         self._on_policy = isinstance(model, OnPolicyAlgorithm)
+        base = self.training_env
+        while isinstance(base, VecEnvWrapper):
+            base = base.venv
+        self._owns_rewards = isinstance(base, DummyVecEnv | SubprocVecEnv)
         # Only a reset puts the model somewhere other than where the last recorded step left it.
         if model._last_obs is not self._shaper.last_observations:
             self._shaper.restart()
         self._shaper.start(model._last_obs, model.num_timesteps)
         self._shaper.runner.announce(self.logger, self.verbose or model.verbose)
         self._pending: list[np.ndarray] = []
+        self._late: tuple[Any, int, np.ndarray] | None = None
         self._sampler: FreshSampler | None = None
         if isinstance(model, OffPolicyAlgorithm):
             if isinstance(vars(model.replay_buffer).get("sample"), FreshSampler):
@@ -122,6 +124,7 @@ class IntrinsicRewardCallback(BaseCallback):
                 self._sampler = FreshSampler(model.replay_buffer, self._shaper)
 
     def _on_step(self) -> bool:
+        self._add_late_change()
         step, recorder = self.locals, self._shaper.recorder
         actions = step.get("clipped_actions", step["actions"])
         self._shaper.last_observations = step["new_obs"]
@@ -130,6 +133,27 @@ class IntrinsicRewardCallback(BaseCallback):
             self._shape_rollout(step["rollout_buffer"], step["rewards"])
         else:
             self._shape_step(step["rewards"], step["dones"])
+        return True
+
+    def _on_rollout_end(self) -> None:
+        if self._add_late_change() and self._on_policy:
+            step = self.locals
+            last_values = step["last_values"] if "last_values" in step else step["values"]
+            step["rollout_buffer"].compute_returns_and_advantage(last_values, step["dones"])
+
+    def _add(self, rewards: np.ndarray, change: np.ndarray, buffer: Any) -> None:
+        """Change this step's rewards. Whole numbers, or an array that the VecEnv keeps, are changed once stored."""
+        if rewards.dtype.kind == "f" and self._owns_rewards:
+            rewards += change
+        else:
+            self._late = buffer, buffer.pos, change
+
+    def _add_late_change(self) -> bool:
+        if self._late is None:
+            return False
+        buffer, position, change = self._late
+        buffer.rewards[position] += change
+        self._late = None
         return True
 
     def _on_training_end(self) -> None:
@@ -148,7 +172,7 @@ class IntrinsicRewardCallback(BaseCallback):
         if is_last:
             changes, self._pending = np.concatenate(self._pending), []
             buffer.rewards[: buffer.pos] += changes[:-1]
-            rewards += changes[-1]
+            self._add(rewards, changes[-1], buffer)
 
     def _shape_step(self, rewards: np.ndarray, dones: np.ndarray) -> None:
         (change,), (raw_change,) = self._changes()
@@ -157,10 +181,14 @@ class IntrinsicRewardCallback(BaseCallback):
                 self._sampler = FreshSampler(buffer, self._shaper)
             self._sampler.keep()
             return
-        self._shaper.change_stored_reward(raw_change)
-        rewards += change
         normalizer = self._shaper.recorder.normalizer
-        if normalizer is not None and normalizer.training:
+        if normalizer is None:
+            self._add(rewards, change, self.locals["replay_buffer"])
+            return
+        self._shaper.change_stored_reward(raw_change)
+        if rewards.dtype.kind == "f":  # for other callbacks to see
+            rewards += change
+        if normalizer.training:
             # Replayed rewards are divided by the spread of these returns. For a sparse task reward alone
             # that is near 0, and every bonus would be clipped to the same value.
             normalizer.returns += raw_change * ~dones

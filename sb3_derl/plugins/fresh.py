@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_derl.data.buffers import at, chains, transitions_at, with_rows
-from sb3_derl.data.replay import discounted
+from sb3_derl.data.buffers import at, chains, discounted, transitions_at, with_rows
 from sb3_derl.plugins.shaper import Shaper
 
 _KEPT = "intrinsic_reward_kept"  # the buffer's attribute, and so a name in its saved file

@@ -12,7 +12,7 @@ from sb3_derl.common.arrays import Observations
 from sb3_derl.common.checks import scheduled
 from sb3_derl.data.payments import Payments
 from sb3_derl.data.recorder import Recorder, raw_observation_space
-from sb3_derl.rewards.auto_weight import AutoWeight
+from sb3_derl.legacy.auto_weight import AutoWeight
 from sb3_derl.rewards.registry import RewardChoice
 from sb3_derl.rewards.runner import RewardRunner
 

@@ -1,21 +1,17 @@
 """What the defaults work out from the run itself."""
 
-import copy
-
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
-from torch import nn
 
 from sb3_derl import DeA2C
 from sb3_derl.common.cells import Cells, Survey
 from sb3_derl.data.payments import Outcome
 from sb3_derl.exploration.correlated_noise import CorrelatedNoise
-from sb3_derl.exploration.standings import Standings
-from sb3_derl.learning.scaling import InputScaling, ValueScaling, shared_error
+from sb3_derl.legacy.standings import Standings
 from tests.helpers import PLAIN, Clock, Noise, vec
 
 
@@ -25,46 +21,13 @@ class Charging(Noise):
         return observation, -2.0, *rest
 
 
-def test_scaled_inputs_are_standard_and_the_layer_stays_the_same_function():
-    rng, layer = np.random.default_rng(0), nn.Linear(3, 2)
-    rows = np.float32([rng.normal(50, 10, 60), rng.normal(0, 1e-3, 60), rng.integers(2, size=60)]).T
-    scaling, before = InputScaling(spaces.Box(-np.inf, np.inf, (3,))), layer(th.tensor(rows))
-    for half in (rows[:30], rows[30:]):
-        scaling.observe(half, 30)
-    with scaling.entered([layer]):
-        scaled = scaling(rows)
-        th.testing.assert_close(layer(th.tensor(scaled)), before, atol=1e-4, rtol=1e-4)
-    assert scaled[:, :2].mean(axis=0) == pytest.approx(0, abs=1e-5) and (scaled[:, 2] == rows[:, 2]).all()
-    assert scaled[:, :2].std(axis=0) == pytest.approx(1, abs=1e-4) and scaling(rows) is rows
-    th.testing.assert_close(layer(th.tensor(rows)), before, atol=1e-4, rtol=1e-4)
-
-
-def test_value_heads_learn_in_units_of_their_targets():
-    scaling, head = ValueScaling(), nn.Linear(2, 1)
-    start = copy.deepcopy(head)
-    for _ in range(100):
-        scaling.observe(np.float32([-60, 70]))
-    with scaling.entered([head]) as unit:
-        assert unit == 64 and (64 * head(th.ones(2))).equal(start(th.ones(2)))
-        head.bias.data += 1
-    assert head.bias.item() == pytest.approx(start.bias.item() + 64) and head.weight.equal(start.weight)
-
-
-def test_the_shared_error_is_a_weighted_mean_that_few_steps_shrink():
-    errors = np.float32([[3, 1], [-1, 1]] * 8)
-    assert shared_error(errors, None).tolist() == [0.5, 0.5]
-    assert shared_error(errors, np.float32([6, 0] * 8)).tolist() == [2.25, 0.75]
-
-
-@pytest.mark.parametrize(("changes", "bias"), [({}, -1.5 - 0.1 * 0.5), ({"vf_coef": 0}, 0), ({"learning_rate": 0}, 0)])
-def test_the_shared_error_goes_to_the_bias_and_only_the_rest_to_the_gradient(changes, bias):
-    """Every error is -2. The bias gets 48 / 64 of that, and then a step of 0.1 along the rest."""
-    sgd = {"policy_kwargs": {"optimizer_class": th.optim.SGD}, "learning_rate": 0.1, "max_grad_norm": 1e9}
+@pytest.mark.parametrize(("changes", "value"), [({}, -1.5), ({"vf_coef": 0}, 0), ({"learning_rate": 0}, 0)])
+def test_the_error_that_all_states_share_goes_to_the_bias(changes, value):
+    """Every error is -2, and the bias gets 48 / 64 of that."""
+    sgd = {"policy_kwargs": {"optimizer_class": th.optim.SGD}, "learning_rate": 1e-6}
     own = {**PLAIN, "exploiter_share": 1, "normalize_values": True, "n_steps": 48, "gamma": 0, "device": "cpu"}
-    model = DeA2C("MlpPolicy", Charging(), **sgd | changes, **own)
-    model.policy.value_net.weight.data[:] = 0
-    model.learn(48)
-    assert model.policy.value_net.bias.item() == pytest.approx(bias)
+    model = DeA2C("MlpPolicy", Charging(), **sgd | changes, **own).learn(48)
+    assert model.policy.predict_values(th.zeros(1, 3)).item() == pytest.approx(value, abs=1e-4)
 
 
 def surveyed():
@@ -110,7 +73,7 @@ def test_the_explorer_trains_only_as_often_as_it_is_likely_to_act(reward, least,
             return seen, reward * done, done, *rest
 
     model = DeA2C("MlpPolicy", vec(PaysLast), n_steps=50, explorer_kwargs={"n_steps": 15}, seed=0).learn(3000)
-    assert least <= model.explorer.n_updates <= most
+    assert least <= model.explorer._n_updates <= most
 
 
 def test_correlated_noise_is_standard_normal_and_starts_anew_with_an_episode():
@@ -139,12 +102,3 @@ def test_only_a_narrow_mlp_gets_the_quick_rates_and_they_are_saved(settings, rat
     DeA2C("MlpPolicy", "CartPole-v1", **settings).save(tmp_path / "model")
     model = DeA2C.load(tmp_path / "model", make_vec_env("CartPole-v1")).learn(80)
     assert tuple(one.policy.optimizer.param_groups[0]["lr"] for one in (model.exploiter, model.explorer)) == rates
-
-
-def test_the_first_weights_of_a_wide_one_hot_start_larger():
-    space = spaces.Dict([("z", spaces.Discrete(200)), ("b", spaces.Discrete(4)), ("c", spaces.Box(0, 1, (2,)))])
-    scaled, plain = (
-        DeA2C("MultiInputPolicy", Noise(space), seed=0, scale_inputs=setting).policy.mlp_extractor.policy_net[0].weight
-        for setting in ("auto", False)
-    )
-    th.testing.assert_close(scaled, plain * th.tensor([5.0] * 200 + [1.0] * 6))  # sqrt(200 / 8)

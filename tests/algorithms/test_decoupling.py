@@ -45,8 +45,8 @@ def test_each_learner_gets_its_own_reward_and_bootstraps_from_its_own_value():
     for learner, value in [(model.explorer, 100), (model.exploiter, 8)]:
         learner.policy.value_net.weight.data[:], learner.policy.value_net.bias.data[:] = 0, value
     model.learn(3)
-    assert model.explorer.latest.returns[:, 0].tolist() == [10 + 35, 20 + 50, 10 + 50]
-    assert model.exploiter.latest.returns[:, 0].tolist() == [1 + 2.5, 1 + 4, 1 + 4]
+    assert model._explorer.latest.returns[:, 0].tolist() == [10 + 35, 20 + 50, 10 + 50]
+    assert model._main.latest.returns[:, 0].tolist() == [1 + 2.5, 1 + 4, 1 + 4]
     assert model.ep_info_buffer[0]["r"] == 2
 
 
@@ -63,7 +63,7 @@ def test_each_learner_has_its_own_cadence_and_behaviour_probabilities_date_from_
     )
     model.explorer.policy.action_net.weight.data[:] = 0
     model.learn(24)
-    behaviour = np.exp(model.exploiter.latest.old_log_probs)
+    behaviour = np.exp(model._main.latest.old_log_probs)
     assert behaviour[:10] == pytest.approx(1 / 3) and behaviour[10:] != pytest.approx(1 / 3, abs=1e-3)
     model.learn(96, reset_num_timesteps=False)
     assert (model.explorer._n_updates, model.exploiter._n_updates) == (12, 5)

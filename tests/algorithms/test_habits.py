@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO
+from sb3_derl.algorithms.policies import is_small
 from sb3_derl.data import episodes
 from tests.algorithms.test_interface import QUICK, every_algorithm, fitted, quick
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, PLAIN, Clock, Noise, samples, vec, weights
@@ -125,8 +126,8 @@ def test_edited_advantages_and_returns_are_trained_on_and_other_edits_are_refuse
 
     batch = quick(cls, vec(Noise), normalize_values=False).learn(1, Hooks(end=edit))._main.latest
     assert (batch.advantages == 3).all() and (batch.returns[:, 0] == 4).all()
-    learner = quick(cls, vec(Noise), normalize_values=True).learn(1, Hooks(end=edit))._main
-    assert (learner.latest.returns + learner._shared_error)[:, 0] == pytest.approx(4)  # the bias takes its part
+    batch = quick(cls, vec(Noise), normalize_values=True).learn(1, Hooks(end=edit))._main.latest
+    assert (batch.returns[:, 0] == 4).all()
     with pytest.raises(ValueError, match="rollout_buffer.actions was edited"):
         quick(cls, vec(Noise)).learn(1, Hooks(end=lambda own: own.model.rollout_buffer.actions.fill(7)))
     with pytest.raises(ValueError, match="'values'. was edited"):
@@ -165,9 +166,12 @@ def test_a_subclass_may_extend_train_but_not_the_collection(cls):
 @every_algorithm
 def test_swapping_the_policy_or_its_parameters_is_refused_and_new_weights_are_used(cls):
     model, other = quick(cls, vec(Noise)).learn(40), quick(cls, vec(Noise), seed=1)
-    for owner in (model, model._main):
-        with pytest.raises(ValueError, match="policy cannot"):
-            owner.policy = other.policy
+    with pytest.raises(ValueError, match="policy cannot"):
+        model.policy = other.policy
+    own, model._main.algorithm.policy = model.policy, other.policy
+    with pytest.raises(ValueError, match="policy cannot"):
+        model.learn(1)
+    model._main.algorithm.policy = own
     model.learning_rate, model.tau = 0.0, 0.0
     nn.utils.vector_to_parameters(weights(other.policy).to(model.device), model.policy.parameters())
     th.testing.assert_close(weights(model.learn(40).policy), weights(other.policy))
@@ -254,7 +258,7 @@ def test_a_small_mlp_stays_on_the_cpu_unless_a_device_is_named(monkeypatch):
     monkeypatch.setattr(th.cuda, "is_available", lambda: True)
     assert DePPO("MlpPolicy", Noise()).device.type == "cpu"
     for env, kwargs in [(Noise(OBSERVATION_SPACES["view"]), {}), (Noise(), {"policy_kwargs": {"net_arch": [512]}})]:
-        assert not DePPO("MlpPolicy", env, _init_setup_model=False, **kwargs)._is_small()
+        assert not is_small("MlpPolicy", kwargs.get("policy_kwargs", {}), env.observation_space)
 
 
 @every_algorithm
@@ -285,7 +289,9 @@ def test_actions_bounded_by_the_largest_float(cls):
 
 def test_very_many_actions():
     model = quick(DeA2C, vec(Clock, action_space=spaces.Discrete(100_000))).learn(60)
-    assert not model._frontier.is_on and model._latest.log_probs.min() == pytest.approx(-np.log(100_000), abs=0.5)
+    assert not model._behaviour.strategies[-1].is_on and model._latest.log_probs.min() == pytest.approx(
+        -np.log(100_000), abs=0.5
+    )
 
 
 class Wide(gym.ObservationWrapper):
@@ -311,7 +317,7 @@ def test_kept_episodes_have_a_cap_in_bytes(monkeypatch):
     assert episodes.steps_kept(space, 400) * 400 * 4000 * 4 <= 192 * 2**20
     monkeypatch.setattr(episodes, "_EPISODE_BYTES", 20 * 4000)
     model = quick(DeA2C, vec(Noise, observation_space=space, length=100), imitation_coef=1).learn(380)
-    assert [len(kept["actions"]) for kept in model._best.kept] == [20, 20]
+    assert [len(kept["actions"]) for kept in model._scheduler._best.kept] == [20, 20]
     assert all(len(episode.pieces) <= 5 for episode in model._episodes._open)
 
 
@@ -377,7 +383,7 @@ def test_corrections_use_the_masked_probabilities():
     model = quick(DeA2C, vec(Forbidding, action_space=spaces.Discrete(6)), use_masking=True, learning_rate=0.0, **PLAIN)
     for learner in (model.explorer, model.exploiter):
         learner.policy.action_net.weight.data[:] = 0
-    batch = model.learn(10).exploiter.latest
+    batch = model.learn(10)._main.latest
     assert np.exp(batch.old_log_probs) == pytest.approx(1 / 3) and batch.policy_weights == pytest.approx(1)
 
 

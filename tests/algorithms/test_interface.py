@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
-from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3 import A2C, DQN, PPO, TD3
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -173,8 +172,6 @@ def test_a_policy_class_of_the_users_own(tmp_path):
     model.save(tmp_path / "model")
     loaded = DeA2C.load(tmp_path / "model")
     assert loaded.policy.activation_fn is nn.ELU and loaded.explorer.policy.features_dim == 8
-    with pytest.raises(ValueError, match="not recurrent"):
-        DePPO(RecurrentActorCriticPolicy, Noise())
 
 
 @pytest.mark.parametrize("explorer_class", [PPO, "ppo", "PPO"])

@@ -9,15 +9,17 @@ from torch import nn
 
 from sb3_derl import DeA2C, DeDQN
 from sb3_derl.common.spaces import Keys
-from sb3_derl.data.best_episodes import BestEpisodes
 from sb3_derl.data.episodes import EpisodeLog
 from sb3_derl.data.priorities import SumTree
+from sb3_derl.data.rollout import Sequences
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.data.transitions import take_steps
-from sb3_derl.learning.networks import MlpActorCritic
+from sb3_derl.exploration.frontier import Frontier
+from sb3_derl.legacy.best_episodes import BestEpisodes
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, PLAIN, Clock, Noise, random_transitions, samples, vec, walk
 
 STATES, ACTIONS = spaces.Discrete(2000), spaces.Discrete(2)
+KEYS = Keys(STATES)
 
 
 @pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh])
@@ -26,10 +28,10 @@ STATES, ACTIONS = spaces.Discrete(2000), spaces.Discrete(2)
 def test_the_numpy_shortcut_equals_the_policy_also_after_training(activation, observations, actions):
     env = vec(Noise, observation_space=OBSERVATION_SPACES[observations], action_space=ACTION_SPACES[actions])
     model = DeA2C("MlpPolicy", env, 0.01, policy_kwargs={"activation_fn": activation}, seed=0, device="cpu").learn(200)
-    actor, states = model.exploiter.network, samples(env.observation_space, (1,), 0).repeat(4000, axis=0)
-    assert type(actor) is MlpActorCritic
+    actor, states = model._main.network, samples(env.observation_space, (1,), 0).repeat(4000, axis=0)
+    assert actor.takes_the_shortcut
     actor.prepare()
-    drawn, log_probs = actor.act(states, model._random)
+    drawn, log_probs, _ = actor.act(states, model._random)
     distribution = model.policy.get_distribution(th.tensor(states))
     np.testing.assert_allclose(log_probs, distribution.log_prob(th.tensor(drawn)).detach(), atol=1e-4)
     if actions == "discrete":
@@ -43,8 +45,8 @@ def test_the_numpy_shortcut_equals_the_policy_also_after_training(activation, ob
 def test_the_shortcut_is_greedy_for_a_q_network():
     model = DeDQN("MlpPolicy", vec(Noise), seed=0, device="cpu").learn(300)
     states = samples(model.observation_space, (50,), 0)
-    model.exploiter.network.prepare()
-    assert (model.exploiter.network.act(states, model._random)[0] == model.predict(states)[0]).all()
+    model._main.network.prepare()
+    assert (model._main.network.act(states, model._random)[0] == model.predict(states)[0]).all()
 
 
 @pytest.mark.parametrize("options", [{"exploiter_share": 0.25}, {"repeat_prob": 0.2}])
@@ -100,7 +102,7 @@ def test_the_sum_tree_draws_in_proportion():
 
 def test_no_return_runs_across_a_reset():
     model = DeDQN("MlpPolicy", Clock(50), train_freq=4, **PLAIN).learn(4).learn(4)
-    assert model.exploiter.replay.state()["truncated"][:, 0].tolist() == [False] * 3 + [True] + [False] * 4
+    assert model._replay.state()["truncated"][:, 0].tolist() == [False] * 3 + [True] + [False] * 4
 
 
 def test_replay_is_raw_under_vec_normalize_unless_frames_are_stacked_after_it():
@@ -113,7 +115,7 @@ def test_replay_is_raw_under_vec_normalize_unless_frames_are_stacked_after_it():
 
 
 def episodes(steps, piece=2):
-    log = EpisodeLog(1, Keys(STATES))
+    log = EpisodeLog(1)
     pieces = [take_steps(steps, slice(start, start + piece)) for start in range(0, len(steps.rewards), piece)]
     return [episode for part in pieces for episode in log.add(part, part)]
 
@@ -127,7 +129,7 @@ def test_episodes_are_put_together_and_long_ones_keep_their_end():
 def test_imitation_keeps_the_best_bootstraps_time_limits_and_expires():
     steps = walk(range(13), dones=[1, 3, 5, 7, 9])
     steps.rewards[1::2, 0], steps.truncated[11] = [1, 5, 2, 4, 0, 3], True
-    best, rng = BestEpisodes(StorageView(None, None, STATES)), np.random.default_rng(0)
+    best, rng = BestEpisodes(StorageView(None, STATES), KEYS), np.random.default_rng(0)
     for episode in episodes(steps):
         best.add(episode, 20)
     returns = {}
@@ -140,7 +142,7 @@ def test_imitation_keeps_the_best_bootstraps_time_limits_and_expires():
 
 @pytest.mark.parametrize(("start", "actions", "stops"), [(0, [1, 0], True), (0, [1, 1], False), (7, [1, 0], False)])
 def test_imitation_stops_when_the_same_actions_earn_less(start, actions, stops):
-    lucky, best = walk([0, 1, 2], dones=[1], actions=[1, 0]), BestEpisodes(StorageView(None, None, STATES))
+    lucky, best = walk([0, 1, 2], dones=[1], actions=[1, 0]), BestEpisodes(StorageView(None, STATES), KEYS)
     lucky.rewards[1] = 1
     for steps in [lucky] * 4 + [walk([start, 1, 3], dones=[1], actions=actions)]:
         best.add(*episodes(steps), 20)
@@ -149,7 +151,7 @@ def test_imitation_stops_when_the_same_actions_earn_less(start, actions, stops):
 
 @pytest.mark.parametrize(("strays", "stops"), [(1, False), (5, True)])
 def test_imitation_stops_when_the_same_actions_often_lead_elsewhere(strays, stops):
-    best = BestEpisodes(StorageView(None, None, STATES))
+    best = BestEpisodes(StorageView(None, STATES), KEYS)
     record = walk([7, 1, 3], dones=[1])  # which none of the others equals
     record.rewards[1] = 1
     best.add(*episodes(record), 20)
@@ -159,7 +161,7 @@ def test_imitation_stops_when_the_same_actions_often_lead_elsewhere(strays, stop
 
 
 def test_imitation_rests_while_most_episodes_equal_the_best():
-    best, imitates = BestEpisodes(StorageView(None, None, STATES)), []
+    best, imitates = BestEpisodes(StorageView(None, STATES), KEYS), []
     for start, reward in enumerate([1] * 15 + [0] + [1] * 3 + [2]):
         steps = walk([start % 8, 1, 3], dones=[1], actions=[reward % 2, 0])
         steps.rewards[1] = reward
@@ -170,7 +172,7 @@ def test_imitation_rests_while_most_episodes_equal_the_best():
 
 
 def test_a_rest_spends_none_of_imitations_steps():
-    best, rng = BestEpisodes(StorageView(None, None, STATES)), np.random.default_rng(0)
+    best, rng = BestEpisodes(StorageView(None, STATES), KEYS), np.random.default_rng(0)
 
     def imitated_after(reward, times):
         steps = walk([0, 1, 3], dones=[1], actions=[reward, 0])
@@ -187,21 +189,34 @@ def test_a_rest_spends_none_of_imitations_steps():
 def test_scale_inputs_starts_from_the_network_that_unit_bounds_would_give(cls):
     bounds = np.float32([0.1, 20, np.inf])
     scaled, plain = (
-        cls("MlpPolicy", Noise(spaces.Box(-bounds / 2, bounds)), scale_inputs=scale, seed=0, device="cpu")
+        cls(
+            "MlpPolicy",
+            Noise(spaces.Box(-bounds / 2, bounds)),
+            scale_inputs=scale,
+            normalize_values=False,
+            seed=0,
+            device="cpu",
+        )
         for scale in (True, False)
     )
-    states = th.randn(5, 3)
-    for name in ("explorer", "exploiter"):
-        first, second = getattr(scaled, name), getattr(plain, name)
-        th.testing.assert_close(first.choices(states * th.tensor([0.1, 20, 1])), second.choices(states))
+    states = np.random.default_rng(0).standard_normal((5, 3), np.float32)
+
+    def policy(learner, observations):
+        return learner.network.distribution(learner.network.inputs(Sequences(observations)))
+
+    for role, learner in scaled._learners.items():
+        th.testing.assert_close(
+            policy(learner, states * np.float32([0.1, 20, 1])), policy(plain._learners[role], states)
+        )
 
 
 def test_the_frontier_leads_to_each_untried_action_until_it_is_tried():
-    frontier = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)._frontier
+    model = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)
+    frontier = Frontier(model._config, KEYS, ACTIONS, 1, model._random)
     (episode,) = episodes(walk([0, 1, 2, 3], dones=[2], actions=[1, 0, 1]))
     frontier.see(episode)
-    assert frontier.route(episode.start_key) == []  # the first state has yet to recur
+    assert frontier.route(episode.start_key(KEYS)) == []  # the first state has yet to recur
     frontier.see(episode)
     frontier.see(*episodes(walk([0, 1, 0], dones=[1], actions=[1, 1])))
-    routes = [tuple(frontier.route(episode.start_key)) for _ in range(40)]
+    routes = [tuple(frontier.route(episode.start_key(KEYS))) for _ in range(40)]
     assert set(routes) == {(0,), (1, 0, 0), ()} and routes[-1] == ()

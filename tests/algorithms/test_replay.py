@@ -25,16 +25,10 @@ def on_a_clock(cls, wrap=lambda env: env, n_envs=2, length=3, **kwargs):
 
 def learned_returns(model, learner):
     """For each time on the clock, the return that the learner is handed."""
-    found = {}
-    learner._step = lambda sample, returns: found.update(
-        zip(
-            model.replay_buffer.observations.reshape(-1, *model.replay_buffer.obs_shape)[sample.rows, -1].tolist(),
-            returns.tolist(),
-            strict=True,
-        )
-    )
-    learner.train(1, 200)
-    return found
+    learner = model._main if learner is model.exploiter else model._explorer
+    sample = learner.sample(200)
+    times = model.replay_buffer.observations.reshape(-1, *model.replay_buffer.obs_shape)[sample.rows, -1]
+    return dict(zip(times.tolist(), sample.returns.tolist(), strict=True))
 
 
 @both
@@ -125,7 +119,7 @@ def test_her_relabels_goals_and_its_buffer_saves(cls, tmp_path):
     model = cls(
         "MultiInputPolicy", env(), buffer_size=500, learning_starts=0, train_freq=4, seed=0, **KINDS[cls], **her
     )
-    sample = model.learn(100).exploiter.replay.sample(500, 5, 0.9, np.random.default_rng(0))
+    sample = model.learn(100)._replay.sample(500, 5, 0.9, np.random.default_rng(0))
     reached = (sample.last_observations["achieved_goal"] == sample.last_observations["desired_goal"]).all(axis=1)
     assert isinstance(model.replay_buffer, HerReplayBuffer) and 0.08 < reached.mean() < 0.5
     assert sample.returns.tolist() == (reached - 1).tolist() and sample.last_discounts.max() == pytest.approx(0.9)

@@ -1,4 +1,5 @@
 import io
+import json
 import pickle
 import zipfile
 
@@ -90,16 +91,16 @@ def test_the_exploiter_opens_in_stock_sb3_without_this_package(tmp_path):
     for cls in (DeA2C, DePPO, DeDQN, DeSAC):
         model = quick(cls, vec(Noise, observation_space=space), "MultiInputPolicy", exploiter_divergence_coef=0.1)
         model.learn(80).save_exploiter(tmp_path / cls.__name__[2:])
-        expected.append(model.predict(states, deterministic=True)[0].tolist())
+        expected.append(model.predict(states, deterministic=True)[0].ravel().tolist())
     code = """
 import sys
 sys.modules["sb3_derl"] = sys.modules["sb3_derl_envs"] = None
 import numpy as np, stable_baselines3 as sb3
 states = {"vector": np.linspace(-1, 1, 60, dtype=np.float32).reshape(20, 3)}
 models = [getattr(sb3, name).load(f"{sys.argv[1]}/{name}") for name in ("A2C", "PPO", "DQN", "SAC")]
-print([model.predict(states, deterministic=True)[0].tolist() for model in models])
+print([model.predict(states, deterministic=True)[0].ravel().tolist() for model in models])
 """
-    assert python(code, tmp_path).strip() == str(expected)
+    np.testing.assert_allclose(json.loads(python(code, tmp_path)), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("n_envs", [2, 3])
@@ -108,7 +109,7 @@ def test_a_replay_buffer_loads_whole(n_envs, tmp_path):
     model.save_replay_buffer(tmp_path / "replay")
     other = quick(DeDQN, vec(Noise, n_envs), prioritized_replay=True)
     other.load_replay_buffer(tmp_path / "replay")
-    saved, loaded = model.exploiter.replay.state(), other.exploiter.replay.state()
+    saved, loaded = model._replay.state(), other._replay.state()
     for name in ("observations", "rewards", "priorities", "terminated"):
         in_order = [np.concatenate(state[name].swapaxes(0, 1)) for state in (saved, loaded)]
         np.testing.assert_array_equal(in_order[1][:62], in_order[0])

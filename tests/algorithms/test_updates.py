@@ -15,8 +15,8 @@ from torch import nn
 
 from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO
 from sb3_derl.data.recorder import Recorder
+from sb3_derl.data.rollout import Rollout
 from sb3_derl.data.transitions import Transitions
-from sb3_derl.learning.learner import Rollout
 from tests.helpers import (
     ACTION_SPACES,
     OBSERVATION_SPACES,
@@ -32,12 +32,17 @@ from tests.helpers import (
 SHARED = {"learning_rate": 0.01, "n_steps": 8, "gamma": 0.9, "gae_lambda": 0.8, "ent_coef": 0.1, "vf_coef": 0.3}
 
 
+def rollout_of(steps, log_probs, correction):
+    starts = np.concatenate([np.zeros_like(steps.dones[:1]), steps.dones[:-1]])
+    return Rollout(steps, log_probs, starts, np.zeros_like(starts), correction)
+
+
 class Mirror(BaseCallback):
     """Hands each rollout of a stock model to one of our learners, with importance weights of 1."""
 
     def __init__(self, model):
         super().__init__()
-        self.learner, self.correction = model.exploiter, model.correction
+        self.learner, self.correction = model._main, model.correction
 
     def _on_rollout_start(self):
         self.recorder = Recorder(self.training_env, self.model._last_obs, 0)
@@ -55,8 +60,8 @@ class Mirror(BaseCallback):
         n_steps, n_envs = steps.rewards.shape
         with pytest.MonkeyPatch.context() as patch:  # stock rows go environment by environment, ours step by step
             patch.setattr(np.random, "permutation", lambda n: (i := permutation(n)) % n_steps * n_envs + i // n_steps)
-            self.learner.observe(Rollout(steps, buffer.log_probs.copy(), self.correction))
-            self.learner.update()
+            self.learner.observe(rollout_of(steps, buffer.log_probs.copy(), self.correction))
+            self.learner.train()
 
 
 class Normed(FlattenExtractor):
@@ -77,7 +82,6 @@ def compare(
     settings = {**SHARED, **settings, "seed": 0, "device": device}
     ours = our_class(policy, vec(Noise, **spaces), policy_kwargs=policy_kwargs, **settings, **ours_only, **PLAIN)
     stock = stock_class(policy, vec(Noise, **spaces), policy_kwargs=dict(policy_kwargs), **settings)
-    ours.exploiter.set_logger(Logger(None, []))
     ours.policy.load_state_dict(stock.policy.state_dict())
     before = weights(stock.policy)
     stock.learn(48, Mirror(ours))
@@ -91,7 +95,7 @@ PPO_SETTINGS = {"batch_size": 6, "n_epochs": 3, "clip_range": 0.05, "normalize_a
 pytestmark = pytest.mark.filterwarnings("ignore:You have specified a mini-batch", "ignore:You are trying to run")
 
 
-@pytest.mark.parametrize("correction", ["importance", "truncated", "vtrace"])
+@pytest.mark.parametrize("correction", ["importance", "truncated", "vtrace", "unbiased"])
 @pytest.mark.parametrize("changes", [{}, {"normalize_advantage": True}, {"use_rms_prop": True, "rms_prop_eps": 1e-2}])
 def test_an_update_equals_stock_a2c(correction, changes, device):
     ours, stock = compare(A2C, DeA2C, {**A2C_SETTINGS, **changes}, {"correction": correction}, device=device)
@@ -135,12 +139,11 @@ def off_policy_step(cls, **kwargs):
     model = cls(
         "MlpPolicy", vec(Noise), seed=0, device="cpu", policy_kwargs=policy_kwargs, **settings, **kwargs, **PLAIN
     )
-    model.exploiter.set_logger(Logger(None, []))
     policy, steps = copy.deepcopy(model.policy), random_transitions()
     steps.terminated[:], steps.truncated[:] = True, False
     behaviour = np.log(np.random.default_rng(0).uniform(0.1, 0.9, (6, 2))).astype(np.float32)
-    model.exploiter.observe(Rollout(steps, behaviour, model.correction))
-    model.exploiter.update()
+    model._main.observe(rollout_of(steps, behaviour, model.correction))
+    model._main.train()
     values, log_probs, _ = policy.evaluate_actions(
         th.tensor(steps.observations).view(12, 3), th.tensor(steps.actions).view(12)
     )
@@ -169,11 +172,17 @@ def test_the_papers_deppo_takes_its_ratio_against_the_behaviour_with_no_second_w
     check((-th.min(ratio * errors.detach(), ratio.clamp(0.8, 1.2) * errors.detach()) + 0.5 * errors**2).mean())
 
 
+def train_on(learner, sample):
+    learner.sample = lambda _: sample
+    learner.train(gradient_steps=1, batch_size=len(sample.returns))
+    return learner.logger.name_to_value
+
+
 def filled_dedqn(**kwargs):
     settings = {"learning_rate": 0.01, "gamma": 0.9, "batch_size": 16, "seed": 0, "device": "cpu"}
     model = DeDQN("MlpPolicy", vec(Noise), learning_starts=999, **settings, **kwargs, **PLAIN).learn(40)
     nn.init.normal_(model.q_net_target.q_net[-1].weight)
-    sample = model.exploiter.replay.sample(16, model.n_steps, 0.9, np.random.default_rng(0))
+    sample = model._replay.sample(16, model.n_steps, 0.9, np.random.default_rng(0))
     return model, sample, settings
 
 
@@ -186,7 +195,7 @@ def test_a_plain_q_update_equals_stock_dqn(monkeypatch):
     arrays = sample.observations, sample.actions, sample.last_observations, dones, sample.returns[:, None]
     monkeypatch.setattr(stock.replay_buffer, "sample", lambda *_, **__: ReplayBufferSamples(*map(th.tensor, arrays)))
     stock.train(1)
-    model.exploiter._step(sample, sample.returns)
+    train_on(model._main, sample)
     th.testing.assert_close(weights(model.policy), weights(stock.policy))
 
 
@@ -205,19 +214,17 @@ def test_updates_equal_stock_sac(changes, shortcuts_off, monkeypatch):
     stock.policy.load_state_dict(ours.policy.state_dict())
     before = weights(stock.policy)
     for seed in range(3):
-        s = ours.exploiter.replay.sample(16, 3, 0.9, np.random.default_rng(seed))
+        s = ours._replay.sample(16, 3, 0.9, np.random.default_rng(seed))
         arrays = s.observations, s.actions, s.last_observations, np.zeros((16, 1), np.float32), s.returns[:, None]
         batch = ReplayBufferSamples(*map(th.tensor, (*arrays, s.last_discounts[:, None])))
         monkeypatch.setattr(stock.replay_buffer, "sample", lambda *_, batch=batch, **__: batch)
         th.manual_seed(seed)
         stock.train(1)
         th.manual_seed(seed)
-        ours.exploiter.follow(60, 1.0, ours.logger)
-        ours.exploiter._step(s, s.returns)
+        ours._random.take_over()
+        logs = train_on(ours._main, s)
         for name in ("critic_loss", "actor_loss", "ent_coef"):
-            assert ours.exploiter._losses[name].item() == pytest.approx(
-                stock.logger.name_to_value[f"train/{name}"], 1e-3
-            )
+            assert logs[f"train/{name}"] == pytest.approx(stock.logger.name_to_value[f"train/{name}"], 1e-3)
     assert (weights(stock.policy) - before).abs().max() > 0.02
     th.testing.assert_close(weights(ours.policy), weights(stock.policy), atol=1e-4, rtol=0)
 
@@ -231,8 +238,8 @@ def test_the_actor_and_the_temperature_wait_for_the_critics():
 
 def test_a_double_n_step_prioritised_loss():
     model, *_ = filled_dedqn(n_steps=3, prioritized_replay=True, huber_loss=False)
-    replay = model.exploiter.replay
-    model.exploiter.follow(40, 1.0, model.logger)
+    replay = model._replay
+    model._main.follow(40, 1.0, model.logger)
     replay.priorities.follow(np.arange(40), np.arange(40) + 1.0, 1.0)
     sample = replay.sample(16, 3, 0.9, np.random.default_rng(0))
     rows, last = th.arange(16), th.tensor(sample.last_observations)
@@ -240,8 +247,7 @@ def test_a_double_n_step_prioritised_loss():
     targets = th.tensor(sample.returns) + later
     errors = (model.q_net(th.tensor(sample.observations))[rows, sample.actions[:, 0]] - targets).detach().numpy()
     importance = ((sample.rows.min() + 1) / (sample.rows + 1)) ** 0.4
-    model.exploiter._step(sample, sample.returns)
-    assert model.exploiter._losses["loss"].item() == pytest.approx((importance * errors**2).mean(), rel=1e-4)
+    assert train_on(model._main, sample)["train/loss"] == pytest.approx((importance * errors**2).mean(), rel=1e-4)
     assert replay.state()["priorities"].ravel()[sample.rows] == pytest.approx(np.abs(errors) ** 0.6, rel=1e-3)
 
 

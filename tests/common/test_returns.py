@@ -15,12 +15,14 @@ RHO = np.array([2, 0.5, 0.25])
         ("importance", [1.5, 1, 2], [2.5, 3, 6], [2, 0.5, 0.25], [2, 0.5, 0.25]),
         ("truncated", [1.5, 1, 2], [2.5, 3, 6], [1, 0.5, 0.25], [1, 0.5, 0.25]),
         # v2 = 4 + 0.25 * 2; v1 = 2 + 0.5 * (0 + 0.5 * 0.5); v0 = 1 + 1 * (1 + 0.5 * 0.125)
-        ("vtrace", [1.0625, 0.25, 2], [2.0625, 2.125, 4.5], [1, 0.5, 0.25], None),
+        ("vtrace", [1.0625, 0.25, 2], [2.0625, 2.125, 4.5], [1, 0.5, 0.25], [1, 1, 1]),
+        # The same, but the first error has its whole weight of 2: v0 = 1 + 2 * 1 + 0.5 * 0.125
+        ("unbiased", [1.0625, 0.25, 2], [3.0625, 2.125, 4.5], [1, 0.5, 0.25], [1, 1, 1]),
     ],
 )
 def test_corrections_match_worked_numbers(name, advantages, returns, policy_weights, value_weights):
-    targets = CORRECTIONS[name](ERRORS, VALUES, np.full(3, 0.5), RHO)
-    assert [x if x is None else x.tolist() for x in targets] == [advantages, returns, policy_weights, value_weights]
+    targets = CORRECTIONS[name](ERRORS, VALUES, np.full(3, 0.5), RHO, np.zeros(3, bool))
+    assert [x.tolist() for x in targets] == [advantages, returns, policy_weights, value_weights]
 
 
 def test_only_termination_stops_the_bootstrap():
@@ -32,13 +34,14 @@ def test_vtrace_equals_its_definition_as_a_sum(n_envs):
     rng = np.random.default_rng(0)
     errors, values, log_rho = rng.normal(size=(3, 9, n_envs))
     traces, rho = 0.9 * (rng.random((9, n_envs)) > 0.2), np.minimum(ratios(log_rho), 1)
+    drawn = np.zeros(rho.shape, bool)
     expected = [
         values[s] + sum(np.prod(traces[s:t] * rho[s:t], axis=0) * rho[t] * errors[t] for t in range(s, 9))
         for s in range(9)
     ]
-    np.testing.assert_allclose(vtrace(errors, values, traces, ratios(log_rho)).returns, expected, atol=1e-5)
+    np.testing.assert_allclose(vtrace(errors, values, traces, ratios(log_rho), drawn).returns, expected, atol=1e-5)
     for correction in CORRECTIONS.values():
-        on_policy = correction(errors, values, traces, np.ones_like(rho))
+        on_policy = correction(errors, values, traces, np.ones_like(rho), drawn)
         np.testing.assert_allclose(on_policy[:2], uncorrected(errors, values, traces)[:2], atol=1e-5)
 
 
@@ -46,9 +49,6 @@ def test_discounted_sum():
     assert discounted_sum(np.array([1, 2, 4, 8]), np.array([0.5, 0, 0.5, 0.5])).tolist() == [2, 2, 8, 8]
 
 
-def test_optimistic_is_vtrace_with_full_weight_on_good_news():
-    errors, values, traces, rho = np.float32([[-1, 2, -0.5], [3, 3, 3], [0.5, 0.5, 0.5], [0.2, 0.1, 4]])
-    targets = CORRECTIONS["optimistic"](errors, values, traces, rho)
-    assert targets.advantages == pytest.approx([-1 + 0.05 * 1.75, 1.75, -0.5])
-    assert targets.returns == pytest.approx([3 - 0.2 * 0.9125, 3.175, 2.5])
-    assert targets.policy_weights == pytest.approx([0.2, 1, 1]) and targets.value_weights is None
+def test_a_scripted_actions_error_reaches_its_own_advantage_and_no_value():
+    targets = CORRECTIONS["unbiased"](ERRORS, VALUES, np.full(3, 0.5), RHO, np.array([False, False, True]))
+    assert targets.advantages.tolist() == [1, 0, 2] and targets.returns.tolist() == [3, 2, 4]

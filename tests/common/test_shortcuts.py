@@ -7,7 +7,7 @@ from gymnasium import spaces
 from torch import nn
 
 from sb3_derl import DeA2C, DeDQN
-from sb3_derl.learning.networks import ActorCriticNetwork
+from sb3_derl.data.rollout import Sequences
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, VECTOR, Noise, samples
 
 SPACES = {
@@ -19,17 +19,19 @@ SPACES = {
 @pytest.mark.parametrize("space", SPACES)
 @pytest.mark.parametrize("actions", ["discrete", "box2x3"])
 @pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh])
-def test_outputs_and_gradients(space, actions, activation):
+def test_outputs_and_gradients(space, actions, activation, monkeypatch):
     env, policy = Noise(SPACES[space], ACTION_SPACES[actions]), "MultiInputPolicy" if space == "dict" else "MlpPolicy"
     model = DeA2C(policy, env, policy_kwargs={"activation_fn": activation, "ortho_init": False}, device="cpu", seed=0)
-    lean, plain = model.exploiter.network, ActorCriticNetwork(model.policy)
-    assert type(lean) is not type(plain)
+    network = model.learn(64)._main.network
     states = samples(env.observation_space, (9,), 0)
-    lean.prepare()
-    drawn, log_probs = lean.act(states, model._random)
+    network.prepare()
+    drawn, log_probs, _ = network.act(states, model._random)
     results = []
-    for network in (lean, plain):
-        outputs = network.evaluate(network.inputs(states), model.exploiter.action_tensor(drawn))
+    for plain in "01":
+        monkeypatch.setenv("SB3_DERL_PLAIN", plain)
+        network.inspect()
+        assert network.takes_the_shortcut == (plain == "0")
+        outputs = network.evaluate(network.inputs(Sequences(states)), network.action_tensor(drawn))
         results.append([*outputs, *th.autograd.grad(sum(x.square().sum() for x in outputs), model.policy.parameters())])
     th.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
     np.testing.assert_allclose(log_probs, results[1][1].detach(), atol=1e-4)
@@ -40,7 +42,7 @@ def test_the_plain_way_stays_usable(cls, monkeypatch):
     monkeypatch.setenv("SB3_DERL_PLAIN", "1")
     model = cls("MlpPolicy", Noise(), device="cpu").learn(200)
     storages = {parameter.untyped_storage().data_ptr() for parameter in model.policy.parameters()}
-    assert model._n_updates and not model.exploiter.network._chains and len(storages) == 12
+    assert model._n_updates and not model._main.network.takes_the_shortcut and len(storages) == 12
 
 
 def test_a_hook_on_the_policy_is_not_bypassed():

@@ -8,9 +8,10 @@ import supersuit
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 from stable_baselines3 import A2C, DQN
-from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecNormalize
 
 from sb3_derl import DeA2C, DeDQN, DualValuePPO, IntrinsicRewardCallback, VecIntrinsicReward
+from sb3_derl.common.overrides import assigned_methods
 from tests.helpers import Clock, NextTime, vec
 
 HOSTS = {
@@ -92,9 +93,28 @@ def steps_seen(host, env):
 
 @every_host
 @normalized_or_not
-@pytest.mark.parametrize("env", [lambda: Foreign("copy"), lambda: vec(Reusing)])
-def test_reused_arrays_give_the_steps_of_fresh_ones(host, wrap, env):
-    assert steps_seen(host, wrap(env())) == ([(0, 1), (1, 2), (2, 3)] * 2, 0)
+def test_reused_arrays_give_the_steps_of_fresh_ones(host, wrap):
+    assert steps_seen(host, wrap(Foreign("copy"))) == ([(0, 1), (1, 2), (2, 3)] * 2, 0)
+
+
+@every_host
+@normalized_or_not
+def test_a_last_observation_that_the_reset_overwrites_is_kept_or_named(host, wrap):
+    """Beneath a wrapper or a stock algorithm, SB3 loses it before we can see it."""
+    env = wrap(vec(Reusing))
+    seen, n_warnings = steps_seen(host, env)
+    if type(env) is DummyVecEnv and host in ("DeA2C", "DeDQN", "DualValuePPO"):
+        assert (seen, n_warnings) == ([(0, 1), (1, 2), (2, 3)] * 2, 0)
+    else:
+        assert (seen[3:], n_warnings) == ([(0, 1), (1, 2), (2, 2)], 1)
+
+
+@every_host
+@normalized_or_not
+def test_nothing_is_patched_onto_the_environment(host, wrap):
+    env = wrap(vec(Clock))
+    steps_seen(host, env)
+    assert not assigned_methods(env) and not assigned_methods(env.unwrapped)
 
 
 @every_host
@@ -110,7 +130,7 @@ def test_such_a_step_gets_no_bonus_and_the_environments_rewards_stay_its_own():
     stock = A2C("MlpPolicy", env, n_steps=3).learn(6, IntrinsicRewardCallback(NextTime, None, 0.5))
     assert stock.rollout_buffer.rewards[:, 0].tolist() == [1.5, 2, 1] and env.rewards.tolist() == [1, 1]
     ours = DeA2C("MlpPolicy", env, n_steps=3, intrinsic_reward=NextTime, intrinsic_coef=0.5).learn(6)
-    assert ours.explorer._parts[0].steps.rewards[:, 0].tolist() == [1.5, 2, 1]
+    assert ours._explorer._parts[0].steps.rewards[:, 0].tolist() == [1.5, 2, 1]
 
 
 class Pair(ParallelEnv):

@@ -85,7 +85,11 @@ def test_a_time_limit_keeps_its_bootstrap_under_pure_curiosity(plugin):
 @pytest.mark.parametrize("cls", [A2C, DQN])
 def test_integer_rewards_from_subprocesses_take_a_fractional_bonus(cls, plugin):
     env = SubprocVecEnv([lambda: Clock(reward=1)] * 2, "fork")
-    assert trained(cls, plugin, env, NextTime, intrinsic_coef=0.25)[1][:, 0].tolist() == [1.25, 1.5, 1.75] * 2
+    model, rewards = trained(cls, plugin, env, NextTime, intrinsic_coef=0.25)
+    if cls is A2C:  # the last step's bonus comes at the rollout's end, which the spy hears of first
+        rewards = model.rollout_buffer.rewards
+        assert model.rollout_buffer.returns.reshape(2, 6)[0, -1] == pytest.approx(1.75)
+    assert rewards[:, 0].tolist() == [1.25, 1.5, 1.75] * 2
     env.close()
 
 

@@ -153,7 +153,7 @@ def facts(model, version):
 def replay_facts(model):
     if type(model) is SAC:
         return numbers([model.replay_buffer.rewards, model.replay_buffer.intrinsic_reward_kept])
-    state = model.exploiter.replay.state()
+    state = model._replay.state()
     if buffer := state.pop("buffer", None):
         state["buffer"] = [buffer.observations, buffer.actions, buffer.rewards, buffer.ep_length]
     return numbers(state)

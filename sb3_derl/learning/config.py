@@ -1,17 +1,22 @@
-"""The arguments of SB3's algorithms, as settings. A model and its main learner share one home for them."""
+"""The settings of each kind of learner. Most are the arguments of its stock algorithm."""
 
 import inspect
 import math
+from dataclasses import dataclass
 from typing import Any
 
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import Schedule, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import FloatSchedule
 
 from sb3_derl.common.checks import choice, integer, mapping, number, optional, positive, read_numbers, switch
-from sb3_derl.common.settings import Setting, anything
+from sb3_derl.common.settings import Config, anything, setting
 
 #: A third value for ``normalize_advantage``.
 SOFT = "soft"
+#: A value for SAC's ``ent_coef``.
+RELATIVE = "auto_relative"
 #: Stock arguments that belong to the whole model rather than to a learner.
 MODEL_ARGUMENTS = ("policy", "env", "stats_window_size", "tensorboard_log", "verbose", "seed", "device")
 
@@ -22,52 +27,58 @@ def stock_defaults(stock: type) -> dict[str, Any]:
     return {name: p.default for name, p in parameters if name not in (*MODEL_ARGUMENTS, "_init_setup_model")}
 
 
-def _rate(name: str, value: Any) -> float | Schedule:
+def _rate(name: str, value: float | Schedule) -> float | Schedule:
     return value if callable(value) else number(name, value, 0)
 
 
-def _schedule(name: str, value: Any) -> Schedule:
+def _schedule(name: str, value: float | Schedule) -> Schedule:
     return value if isinstance(value, FloatSchedule) else FloatSchedule(_rate(name, value))
 
 
-def _norm(name: str, value: Any) -> float:
+def _norm(name: str, value: float) -> float:
     return math.inf if value == math.inf else positive(name, value)
 
 
-def _normalization(name: str, value: Any) -> bool | str:
+def _normalization(name: str, value: object) -> bool | str:
     return choice(name, value, [SOFT]) if isinstance(value, str) else bool(value)
 
 
-def _temperature(name: str, value: Any) -> Any:
+def _temperature(name: str, value: str | float) -> str | float:
     if not (isinstance(value, str) and value.startswith("auto")):
         return number(name, read_numbers(value), 0)
-    if value != "auto":
+    if value not in ("auto", RELATIVE):
         positive(f"the start of {name}", read_numbers(value.removeprefix("auto_")))
     return value
 
 
-def _frequency(name: str, value: Any) -> TrainFreq:
+def _entropy(name: str, value: str | float) -> str | float:
+    return value if value == "auto" else number(name, read_numbers(value))
+
+
+def _frequency(name: str, value: int | tuple) -> TrainFreq:
     count, unit = value if isinstance(value, list | tuple) else (value, "step")  # JSON and YAML have no tuples
-    unit = choice(f"unit of {name}", getattr(unit, "value", unit), ["step", "episode"])
-    return TrainFreq(integer(name, count), TrainFrequencyUnit(unit))
+    if not isinstance(unit, TrainFrequencyUnit):
+        unit = TrainFrequencyUnit(choice(f"unit of {name}", unit, ["step", "episode"]))
+    return TrainFreq(integer(name, count), unit)
 
 
-class LearnerSettings:
+@dataclass
+class LearnerConfig(Config):
     """:param learning_rate: a number, or a function of the progress remaining, which runs from 1 to 0.
     :param gamma: the discount.
     :param policy_kwargs: the policy's arguments, merged key by key over ours.
     :param max_grad_norm: where the gradient is clipped.
-    :param normalize_values: learn values in units of their recent size, so that large rewards do no harm. An
-        actor-critic also takes the error that all states share straight into its value head's bias.
+    :param normalize_values: learn values in units of their recent mean and spread (PopArt), so that the size of the
+        rewards does not matter. An actor-critic also takes the error that all states share into its value head's bias.
     :param use_sde: explore with gSDE, for Box actions.
     :param sde_sample_freq: the steps between two draws of gSDE's noise. -1 draws once for each rollout.
     """
 
-    learning_rate = Setting(_rate)
-    gamma = Setting(number, 0, 1)
-    n_steps = Setting(integer)
-    policy_kwargs = Setting(mapping, fixed=True)
-    normalize_values = Setting(switch)
+    learning_rate: float | Schedule = setting(_rate)
+    gamma: float = setting(number, 0, 1)
+    n_steps: int = setting(integer)
+    policy_kwargs: dict[str, Any] = setting(mapping, fixed=True)
+    normalize_values: bool = setting(switch)
 
     @property
     def lr_schedule(self) -> Schedule:
@@ -79,7 +90,8 @@ class LearnerSettings:
         self.learning_rate = schedule
 
 
-class OnPolicySettings(LearnerSettings):
+@dataclass
+class OnPolicyConfig(LearnerConfig):
     """:param n_steps: the steps of each environment in one rollout.
     :param gae_lambda: the trade of bias against variance in the advantages.
     :param ent_coef: the weight of the entropy in the loss.
@@ -90,27 +102,29 @@ class OnPolicySettings(LearnerSettings):
     :param rollout_buffer_kwargs: ignored, with a warning.
     """
 
-    gae_lambda = Setting(number, 0, 1)
-    ent_coef = Setting(number)
-    vf_coef = Setting(number)
-    max_grad_norm = Setting(_norm)
-    normalize_advantage = Setting(_normalization)
-    use_sde = Setting(switch, fixed=True)
-    sde_sample_freq = Setting(integer, -1)
-    rollout_buffer_class = Setting(anything, fixed=True)
-    rollout_buffer_kwargs = Setting(mapping, fixed=True)
+    gae_lambda: float = setting(number, 0, 1)
+    ent_coef: float = setting(number)
+    vf_coef: float = setting(number)
+    max_grad_norm: float = setting(_norm)
+    normalize_advantage: bool | str = setting(_normalization)
+    use_sde: bool = setting(switch, fixed=True)
+    sde_sample_freq: int = setting(integer, -1)
+    rollout_buffer_class: type | None = setting(anything, fixed=True)
+    rollout_buffer_kwargs: dict[str, Any] = setting(mapping, fixed=True)
 
 
-class A2CSettings(OnPolicySettings):
+@dataclass
+class A2CConfig(OnPolicyConfig):
     """:param rms_prop_eps: RMSprop's epsilon. Giving one chooses RMSprop.
     :param use_rms_prop: train with RMSprop rather than Adam.
     """
 
-    rms_prop_eps = Setting(optional(positive), fixed=True)
-    use_rms_prop = Setting(optional(switch), fixed=True)
+    rms_prop_eps: float | None = setting(optional(positive), fixed=True)
+    use_rms_prop: bool | None = setting(optional(switch), fixed=True)
 
 
-class PPOSettings(OnPolicySettings):
+@dataclass
+class PPOConfig(OnPolicyConfig):
     """:param batch_size: the steps in one gradient step.
     :param n_epochs: the passes over each rollout.
     :param clip_range: how far a probability ratio may move from 1: a number or a schedule.
@@ -118,14 +132,15 @@ class PPOSettings(OnPolicySettings):
     :param target_kl: end an update once the policy has moved 1.5 times this far.
     """
 
-    batch_size = Setting(integer)
-    n_epochs = Setting(integer)
-    clip_range = Setting(_schedule)
-    clip_range_vf = Setting(optional(_schedule))
-    target_kl = Setting(optional(number), 0)
+    batch_size: int = setting(integer)
+    n_epochs: int = setting(integer)
+    clip_range: Schedule = setting(_schedule)
+    clip_range_vf: Schedule | None = setting(optional(_schedule))
+    target_kl: float | None = setting(optional(number), 0)
 
 
-class OffPolicySettings(LearnerSettings):
+@dataclass
+class OffPolicyConfig(LearnerConfig):
     """:param n_steps: the length of a return.
     :param buffer_size: the most steps that the replay holds.
     :param learning_starts: the steps before the first update.
@@ -138,19 +153,20 @@ class OffPolicySettings(LearnerSettings):
     :param optimize_memory_usage: ignored, with a warning.
     """
 
-    buffer_size = Setting(integer, fixed=True)
-    learning_starts = Setting(integer, 0)
-    batch_size = Setting(integer)
-    tau = Setting(number, 0, 1)
-    train_freq = Setting(_frequency)
-    gradient_steps = Setting(integer, -1)
-    target_update_interval = Setting(integer)
-    replay_buffer_class = Setting(anything, fixed=True)
-    replay_buffer_kwargs = Setting(mapping, fixed=True)
-    optimize_memory_usage = Setting(switch, fixed=True)
+    buffer_size: int = setting(integer, fixed=True)
+    learning_starts: int = setting(integer, 0)
+    batch_size: int = setting(integer)
+    tau: float = setting(number, 0, 1)
+    train_freq: TrainFreq = setting(_frequency)
+    gradient_steps: int = setting(integer, -1)
+    target_update_interval: int = setting(integer)
+    replay_buffer_class: type[ReplayBuffer] | None = setting(anything, fixed=True)
+    replay_buffer_kwargs: dict[str, Any] = setting(mapping, fixed=True)
+    optimize_memory_usage: bool = setting(switch, fixed=True)
 
 
-class DQNSettings(OffPolicySettings):
+@dataclass
+class DQNConfig(OffPolicyConfig):
     """:param target_update_interval: the steps between two updates of the target network.
     :param exploration_fraction: ignored, with a warning, except in the ``explorer_kwargs`` of a DQN explorer.
     :param exploration_initial_eps: the same.
@@ -160,28 +176,30 @@ class DQNSettings(OffPolicySettings):
     :param huber_loss: SB3's loss. If false, the squared error.
     """
 
-    max_grad_norm = Setting(_norm)
-    exploration_fraction = Setting(number, 0, fixed=True)
-    exploration_initial_eps = Setting(number, 0, 1, fixed=True)
-    exploration_final_eps = Setting(number, 0, 1, fixed=True)
-    double_q = Setting(switch)
-    prioritized_replay = Setting(switch, fixed=True)
-    huber_loss = Setting(switch)
+    max_grad_norm: float = setting(_norm)
+    exploration_fraction: float = setting(number, 0, fixed=True)
+    exploration_initial_eps: float = setting(number, 0, 1, fixed=True)
+    exploration_final_eps: float = setting(number, 0, 1, fixed=True)
+    double_q: bool = setting(switch)
+    prioritized_replay: bool = setting(switch, fixed=True)
+    huber_loss: bool = setting(switch)
 
 
-class SACSettings(OffPolicySettings):
+@dataclass
+class SACConfig(OffPolicyConfig):
     """:param target_update_interval: the gradient steps between two updates of the target critics.
     :param action_noise: added to every action that either learner takes, on the scale from -1 to 1.
     :param ent_coef: the temperature: a number, ``"auto"`` to learn it, or ``"auto_0.1"`` to start from 0.1.
+        ``"auto_relative"`` learns it in units of the values' spread, with no entropy in the critics' targets.
     :param target_entropy: what a learned temperature aims at. ``"auto"`` is minus the size of an action.
     :param use_sde_at_warmup: ignored, with a warning: the explorer acts from the first step.
     :param policy_delay: the critics' gradient steps for each of the actor and the temperature. SAC's is 1.
     """
 
-    policy_delay = Setting(integer)
-    action_noise = Setting(anything)
-    ent_coef = Setting(_temperature)
-    target_entropy = Setting(lambda name, value: value if value == "auto" else number(name, read_numbers(value)))
-    use_sde = Setting(switch, fixed=True)
-    sde_sample_freq = Setting(integer, -1)
-    use_sde_at_warmup = Setting(switch, fixed=True)
+    policy_delay: int = setting(integer)
+    action_noise: ActionNoise | None = setting(anything)
+    ent_coef: str | float = setting(_temperature)
+    target_entropy: str | float = setting(_entropy)
+    use_sde: bool = setting(switch, fixed=True)
+    sde_sample_freq: int = setting(integer, -1)
+    use_sde_at_warmup: bool = setting(switch, fixed=True)

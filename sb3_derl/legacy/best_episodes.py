@@ -8,7 +8,7 @@ import numpy as np
 
 from sb3_derl.common.arrays import Observations, each, join, take
 from sb3_derl.common.returns import discounted_sum
-from sb3_derl.data.episodes import Episode
+from sb3_derl.data.episodes import Episode, StateKeys
 from sb3_derl.data.storage_view import StorageView
 
 _EPISODES = 4
@@ -57,8 +57,9 @@ class BestEpisodes:
     while most episodes equal the best one, and keeps its remaining steps for when that policy is lost.
     """
 
-    def __init__(self, view: StorageView) -> None:
+    def __init__(self, view: StorageView, keys: StateKeys) -> None:
         self._view = view
+        self._keys = keys
         self.kept: list[dict[str, Any]] = []  # best first
         self._steps_left = 0
         self._repeated = self._strayed = 0  # kept steps that were taken again, and those that then led elsewhere
@@ -82,20 +83,20 @@ class BestEpisodes:
             "actions": episode.actions,
             "rewards": episode.rewards,
             "cut_off_at": episode.cut_off_at,
-            "keys": episode.keys if episode.is_whole else [None],
+            "keys": episode.keys(self._keys) if episode.is_whole else [None],
         }
         self.kept = sorted([*self.kept, entry], key=lambda kept: -kept["task_return"])[:_EPISODES]
         self._steps_left, self._table = lifetime, None
 
     def _shows_luck(self, episode: Episode, kept: dict[str, Any]) -> bool:
-        if episode.start_key != kept["keys"][0]:
+        if episode.start_key(self._keys) != kept["keys"][0]:
             return False
         shared = min(episode.length, len(kept["actions"]))
         same = _agreement(episode.actions.tolist(), kept["actions"].tolist())
         if same == shared and episode.task_return < kept["task_return"] - _TIE:
             return True
         if repeated := min(same, shared - 1):
-            arrived = _agreement(episode.keys[1 : repeated + 1], kept["keys"][1 : repeated + 1])
+            arrived = _agreement(episode.keys(self._keys)[1 : repeated + 1], kept["keys"][1 : repeated + 1])
             self._repeated += min(arrived + 1, repeated)
             self._strayed += arrived < repeated
         return self._strayed > _MOST_STRAYING * max(self._repeated, _ENOUGH_REPEATS)

@@ -1,0 +1,91 @@
+"""The settings of the bonus, and of how an explorer and an exploiter work together."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from stable_baselines3.common.type_aliases import Schedule
+
+from sb3_derl.common.checks import choice, integer, mapping, number, optional, or_auto, switch
+from sb3_derl.common.returns import CORRECTIONS
+from sb3_derl.common.settings import Config, anything, setting
+from sb3_derl.rewards.registry import RewardChoice, checked_reward
+from sb3_derl.rewards.runner import weight
+
+
+def _reward(name: str, value: object) -> RewardChoice | None:
+    return None if value is None else checked_reward(value)
+
+
+def _divergence(name: str, value: str | None) -> str:
+    return choice(name, "kl" if value is None else value, ("kl", "mmd"))
+
+
+def _explorer(name: str, value: str | type) -> str:
+    is_stock = isinstance(value, type) and value.__module__.startswith("stable_baselines3.")
+    return choice(name, value.__name__ if isinstance(value, type) and is_stock else value, (*EXPLORER_NAMES, "auto"))
+
+
+EXPLORER_NAMES = ("a2c", "ppo", "dqn", "sac")
+
+
+@dataclass
+class ModelConfig(Config):
+    """:param policy: ``"MlpPolicy"``, ``"CnnPolicy"``, ``"MultiInputPolicy"``, or a class.
+    :param env: an environment, a VecEnv, or a registered id.
+    :param stats_window_size: the episodes that ``rollout/*`` averages over.
+    :param tensorboard_log: the folder for TensorBoard's logs.
+    :param verbose: 1 prints the logs.
+    :param seed: seeds the model and its environments.
+    :param device: ``"cpu"``, ``"cuda"`` or ``"auto"``.
+    :param _init_setup_model: whether to build the networks now.
+    :param intrinsic_reward: a registered name, an ``IntrinsicReward`` subclass, ``"auto"``, or ``None``.
+    :param intrinsic_reward_kwargs: the reward's settings.
+    """
+
+    stats_window_size: int = setting(integer, fixed=True)
+    tensorboard_log: str | None = setting(anything)
+    verbose: int = setting(anything)
+    seed: int | None = setting(anything, fixed=True)
+    intrinsic_reward: RewardChoice | None = setting(_reward, fixed=True)
+    intrinsic_reward_kwargs: dict[str, Any] = setting(mapping, fixed=True)
+
+
+@dataclass
+class DecouplingConfig(ModelConfig):
+    """:param intrinsic_coef: the explorer's weight for the bonus: a number or a schedule. ``"auto"`` sizes it to what
+        is at stake in the task, and lets it fade as episodes are rewarded.
+    :param extrinsic_coef: the explorer's weight for the task reward. 0 gives pure curiosity.
+    :param explorer_class: ``A2C``, ``PPO``, ``DQN`` or ``SAC``, or that name. ``"auto"`` is the exploiter's own kind,
+        or A2C if ``explorer_kwargs`` has a key that only A2C takes.
+    :param explorer_kwargs: the explorer's SB3 arguments and ``policy``, merged key by key over its defaults.
+    :param divergence: ``"kl"`` or ``"mmd"``, for the next two.
+    :param explorer_divergence_coef: the weight that regularises the explorer's policy toward the exploiter's.
+    :param exploiter_divergence_coef: the weight that regularises the exploiter's policy toward the explorer's.
+    :param exploiter_share: the share of episodes in which the exploiter acts.
+    :param frontier_share: the share of the explorer's episodes that begin by going back to an untried action.
+    :param repeat_prob: in half of the episodes, the chance at each step of starting a temporally extended action: a
+        random one, held for up to 100 steps.
+    :param imitation_coef: the weight of the exploiter's self-imitation of the best episodes.
+    :param imitation_steps: for how many gradient steps, at most, it imitates them after a new one is found.
+    :param use_masking: obey the environment's ``action_masks()``, as sb3-contrib's MaskablePPO does.
+    :param noise_correlation: for Box actions, that of a Gaussian policy's noise from one step to the next.
+    :param scale_inputs: ``"auto"`` standardises the inputs by running statistics. ``True`` divides an MLP's initial
+        weights for each input by that input's bound.
+    """
+
+    intrinsic_coef: float | Schedule | str = setting(or_auto(weight))
+    extrinsic_coef: float | Schedule = setting(weight)
+    explorer_class: str = setting(_explorer, fixed=True)
+    explorer_kwargs: dict[str, Any] = setting(mapping, fixed=True)
+    divergence: str = setting(_divergence)
+    explorer_divergence_coef: float = setting(number, 0)
+    exploiter_divergence_coef: float | str = setting(or_auto(number), 0)
+    exploiter_share: float | str = setting(or_auto(number), 0, 1)
+    frontier_share: float = setting(number, 0, 1)
+    repeat_prob: float = setting(number, 0, 1)
+    imitation_coef: float = setting(number, 0)
+    imitation_steps: int = setting(integer)
+    noise_correlation: float = setting(number, 0, 1)
+    scale_inputs: bool | str = setting(or_auto(switch), fixed=True)
+    use_masking: bool = setting(switch, fixed=True)
+    correction: str | None = setting(optional(choice), CORRECTIONS)

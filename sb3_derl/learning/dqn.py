@@ -1,0 +1,97 @@
+"""The DQN update (Mnih et al., 2015): double, n-step, and optionally prioritised."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3 import DQN
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.dqn.policies import DQNPolicy
+
+from sb3_derl.common.arrays import as_array
+from sb3_derl.common.randomness import Randomness
+from sb3_derl.data.rollout import Rollout, Sequences
+from sb3_derl.learning import losses
+from sb3_derl.learning.config import DQNConfig
+from sb3_derl.learning.networks.base import Network, of_actions
+from sb3_derl.learning.networks.q import QNetwork
+from sb3_derl.learning.off_policy import OffPolicyLearner, TargetNetwork
+
+# Schaul et al. (2016). The second rises to 1 over training.
+_PRIORITY_EXPONENT = 0.6
+_FIRST_WEIGHT_EXPONENT = 0.4
+
+
+class DQNLearner(OffPolicyLearner[DQNConfig, QNetwork]):
+    stock = DQN
+    policy_base = DQNPolicy
+    config_class = DQNConfig
+
+    def __init__(self, config: DQNConfig, algorithm: BaseAlgorithm, network: QNetwork, random: Randomness) -> None:
+        super().__init__(config, algorithm, network, random)
+        self._target = TargetNetwork(self.policy.q_net, self.policy.q_net_target)
+        self._vector_steps = 0
+
+    def update(self, gradient_steps: int = 1, batch_size: int = 64) -> None:
+        config, network = self.config, self.network
+        for _ in range(gradient_steps):
+            sample = self.sample(batch_size)
+            targets = sample.returns + sample.last_discounts * self.state_values(Sequences(sample.last_observations))
+            self.update_value_normalization(targets)
+
+            network.set_training(True)
+            sequences = Sequences(sample.observations)
+            inputs = network.inputs(sequences)
+            values = of_actions(network.q_values(inputs), network.action_tensor(sample.actions))
+            errors = (values - network.tensor(targets)) / network.popart.scale
+
+            weights = sample.weights
+            if config.prioritized_replay and self.replay.priorities and sample.rows is not None:
+                exponent = 1 - (1 - _FIRST_WEIGHT_EXPONENT) * self.progress_remaining
+                weights = weights * self.replay.priorities.weights(sample.rows, exponent)
+                self.replay.priorities.follow(sample.rows, as_array(errors), _PRIORITY_EXPONENT)
+
+            loss = losses.q_loss(errors, config.huber_loss, network.tensor(weights))
+            self.descend(self.policy.optimizer, self.with_terms(loss, sequences, inputs), config.max_grad_norm)
+            self.n_updates += 1
+            self.losses["loss"] = loss
+
+    def state_values(self, sequences: Sequences) -> np.ndarray:
+        """The target network's value of the best action. With ``double_q``, the online network says which that is."""
+        self.network.prepare()
+        values = self.network.q_arrays(sequences.observations, target=True)
+        judged = self.network.q_arrays(sequences.observations) if self.config.double_q else values
+        return values[np.arange(len(values)), judged.argmax(axis=1)]
+
+    def imitation_loss(self, sequences: Sequences, actions: np.ndarray, returns: np.ndarray) -> th.Tensor:
+        network = self.network
+        values = of_actions(network.q_values(network.inputs(sequences)), network.action_tensor(actions))
+        return losses.lower_bound_loss((network.tensor(returns) - values) / network.popart.scale)
+
+    def observe(self, rollout: Rollout) -> None:
+        """As in SB3, the target network follows the steps taken, not the gradient steps."""
+        super().observe(rollout)
+        interval = max(self.config.target_update_interval // self.algorithm.n_envs, 1)
+        before = self._vector_steps // interval
+        self._vector_steps += len(rollout.log_probs)
+        for _ in range(self._vector_steps // interval - before):
+            self._target.polyak_update(self.config.tau)
+
+    def follow(self, num_timesteps: int, progress_remaining: float, logger: Logger) -> None:
+        super().follow(num_timesteps, progress_remaining, logger)
+        if self.network.role == "explorer":
+            self.network.epsilon = self.algorithm.exploration_schedule(self.progress_remaining)
+            self.algorithm.exploration_rate = self.network.epsilon
+
+    @classmethod
+    def network_class(cls, policy: BasePolicy) -> type[Network]:
+        return QNetwork
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "_n_calls": self._vector_steps}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._vector_steps = state["_n_calls"]

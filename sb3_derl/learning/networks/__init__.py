@@ -1,0 +1,1 @@
+"""How a learner runs its policy, to act and to learn."""

@@ -1,0 +1,145 @@
+"""A feed-forward actor-critic."""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
+from torch import nn
+from torch.distributions import Normal
+
+from sb3_derl.common.arrays import Observations, as_array, as_tensors
+from sb3_derl.common.masks import ILLEGAL, split_masks
+from sb3_derl.common.overrides import overridden_methods
+from sb3_derl.common.randomness import Randomness
+from sb3_derl.data.rollout import Sequences
+from sb3_derl.learning.distributions import ActionDistribution, draw, from_sb3, gaussian_log_prob, masked
+from sb3_derl.learning.networks.base import Action, Inputs, Network, last_layer, of_actions
+
+
+class Evaluation(NamedTuple):
+    """What an actor-critic says about some steps. The values are ``[steps, heads]``, in the reward's units."""
+
+    values: th.Tensor
+    log_probs: th.Tensor
+    entropy: th.Tensor
+
+
+class ActorCriticNetwork(Network):
+    def act(
+        self,
+        observations: Observations,
+        random: Randomness,
+        noise: np.ndarray | None = None,
+        state: np.ndarray | None = None,
+    ) -> Action:
+        plain, masks = split_masks(observations)
+        if self.takes_the_shortcut:
+            return Action(*self._draw(self._chains["actor"].numpy(self._rows(plain)), masks, random, noise))
+        with th.no_grad(), random:
+            inputs = self.inputs(Sequences(observations))
+            if self._draws_for_itself(masks, noise):
+                return Action(*self._draw_from(self.distribution(inputs), random, noise))
+            actions, _, log_probs = self.policy(inputs.observations)
+        return Action(as_array(actions.flatten(1) if actions.ndim > 2 else actions), as_array(log_probs))
+
+    def _draws_for_itself(self, masks: np.ndarray | None, noise: np.ndarray | None) -> bool:
+        """The policy's ``forward`` takes neither masks nor noise."""
+        return masks is not None or (noise is not None and self._is_gaussian)
+
+    def _draw(
+        self, outputs: np.ndarray, masks: np.ndarray | None, random: Randomness, noise: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """From the shortcut's means or logits."""
+        if not self._is_gaussian:
+            return draw(outputs if masks is None else np.where(masks, outputs, np.float32(ILLEGAL)), random.rng)
+        log_std = self.policy.log_std.detach().numpy()
+        if noise is None:
+            noise = random.rng.standard_normal(outputs.shape, dtype=np.float32)
+        return outputs + noise * np.exp(log_std), gaussian_log_prob(noise, log_std)
+
+    def _draw_from(
+        self, distribution: ActionDistribution, random: Randomness, noise: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if isinstance(distribution, Normal):
+            std = as_array(distribution.scale)
+            return as_array(distribution.loc) + std * noise, gaussian_log_prob(noise, np.log(std))
+        actions, log_probs = zip(*(draw(as_array(part), random.rng) for part in distribution), strict=True)
+        is_single = isinstance(self.policy.action_space, spaces.Discrete)
+        return actions[0] if is_single else np.stack(actions, axis=1), np.sum(log_probs, axis=0)
+
+    def evaluate(self, inputs: Inputs, actions: th.Tensor) -> Evaluation:
+        if self.takes_the_shortcut or inputs.masks is not None:
+            distribution = self.distribution(inputs)
+            return Evaluation(self.values(inputs), _log_probs(distribution, actions), _entropy(distribution))
+        values, log_probs, entropy = self.policy.evaluate_actions(inputs.observations, actions)
+        return Evaluation(values, log_probs, -log_probs if entropy is None else entropy)
+
+    def values(self, inputs: Inputs) -> th.Tensor:
+        if self.takes_the_shortcut:
+            return self.popart.denormalize(self._chains["critic"](self._critic_features(inputs)))
+        return self.policy.predict_values(inputs.observations)
+
+    @th.no_grad()
+    def state_values(self, sequences: Sequences) -> np.ndarray:
+        """``[steps, heads]``."""
+        return as_array(self.values(self.inputs(sequences)))
+
+    def distribution(self, inputs: Inputs) -> ActionDistribution:
+        if not self.takes_the_shortcut:
+            return masked(from_sb3(self.policy.get_distribution(inputs.observations)), inputs.masks)
+        outputs = self._chains["actor"](self._actor_features(inputs))
+        if self._is_gaussian:
+            return Normal(outputs, self.policy.log_std.exp(), validate_args=False)
+        return masked([outputs.log_softmax(dim=1)], inputs.masks)
+
+    def log_probs(self, inputs: Inputs, actions: th.Tensor) -> th.Tensor:
+        if self.takes_the_shortcut or inputs.masks is not None:
+            return _log_probs(self.distribution(inputs), actions)
+        return self.evaluate(inputs, actions).log_probs
+
+    def _actor_features(self, inputs: Inputs) -> th.Tensor:
+        """What the shortcut's MLPs take."""
+        return inputs.observations
+
+    _critic_features = _actor_features
+
+    @property
+    def _is_gaussian(self) -> bool:
+        return type(self.policy.action_dist) is DiagGaussianDistribution
+
+    def _run_everything(self, observations: Observations) -> None:
+        self.policy(as_tensors(observations, self.device))
+
+    def _value_heads(self) -> list[nn.Module]:
+        return [last_layer(self.policy.value_net)]
+
+    def _mlps(self) -> dict[str, list[nn.Module]]:
+        bodies = self.policy.mlp_extractor
+        return {
+            "actor": [*bodies.policy_net, self.policy.action_net],
+            "critic": [*bodies.value_net, self.policy.value_net],
+        }
+
+    def _first_layers(self) -> list[nn.Module]:
+        return [layers[0] for layers in self._mlps().values()]
+
+    def _has_a_shortcut(self) -> bool:
+        distribution = self.policy.action_dist
+        is_plain = type(distribution) in (CategoricalDistribution, DiagGaussianDistribution)
+        return is_plain and not overridden_methods(distribution) and super()._has_a_shortcut()
+
+
+def _log_probs(distribution: ActionDistribution, actions: th.Tensor) -> th.Tensor:
+    if isinstance(distribution, Normal):
+        return distribution.log_prob(actions).sum(dim=1)
+    columns = [actions] if actions.ndim == 1 else actions.long().unbind(dim=1)
+    return reduce(th.add, map(of_actions, distribution, columns))
+
+
+def _entropy(distribution: ActionDistribution) -> th.Tensor:
+    if isinstance(distribution, Normal):
+        return distribution.entropy().sum(dim=1)
+    return -reduce(th.add, [(part.exp() * part).sum(dim=1) for part in distribution])

@@ -1,0 +1,225 @@
+"""What A2C and PPO share: gathering a rollout, and working out its advantages and returns."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch as th
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.utils import explained_variance
+
+from sb3_derl.common.arrays import as_array, flatten
+from sb3_derl.common.randomness import Randomness
+from sb3_derl.common.returns import CORRECTIONS, Targets, ratios, td_errors, uncorrected
+from sb3_derl.data.rollout import Rollout, Sequences, join_rollouts
+from sb3_derl.learning import losses
+from sb3_derl.learning.config import SOFT, OnPolicyConfig
+from sb3_derl.learning.learner import Learner, Task
+from sb3_derl.learning.networks.actor_critic import ActorCriticNetwork
+from sb3_derl.learning.networks.base import Network
+from sb3_derl.learning.networks.recurrent import RecurrentNetwork
+from sb3_derl.learning.rollout_view import RolloutView
+
+ConfigT = TypeVar("ConfigT", bound=OnPolicyConfig)
+_POPART_RATE = 0.1  # for each rollout
+_FEW_STEPS = 16  # a rollout of this many says as much about its own states as about all
+
+
+class Batch(NamedTuple):
+    """Steps to train on, with one row for each. Values and returns are ``[steps, heads]``."""
+
+    sequences: Sequences
+    actions: np.ndarray
+    old_values: np.ndarray
+    old_log_probs: np.ndarray
+    advantages: np.ndarray
+    returns: np.ndarray
+    policy_weights: np.ndarray
+    value_weights: np.ndarray
+
+
+class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
+    """Trains on every ``n_steps`` steps. A subclass needs only :meth:`update`."""
+
+    policy_base = ActorCriticPolicy
+
+    def __init__(self, config: ConfigT, algorithm: BaseAlgorithm, network: Any, random: Randomness) -> None:
+        #: The last rollout that it trained on.
+        self.latest: Batch | None = None
+        #: SB3's ``rollout_buffer``, once a script has asked for it.
+        self.view: RolloutView | None = None
+        super().__init__(config, algorithm, network, random)
+
+    @classmethod
+    def network_class(cls, policy: BasePolicy) -> type[Network]:
+        return RecurrentNetwork if isinstance(policy, RecurrentActorCriticPolicy) else ActorCriticNetwork
+
+    @classmethod
+    def set_up_arguments(cls, task: Task) -> dict[str, Any]:
+        return {"n_steps": 2, "batch_size": 2}
+
+    def take_rollout(self) -> Rollout:
+        """The steps since the last update, with any edits that a callback made to their rewards."""
+        self.end_rollout()
+        self.steps_observed = 0
+        return self.view.edited if self.view else join_rollouts(self._parts)
+
+    def make_batch(self, rollout: Rollout) -> Batch:
+        """The whole rollout, with its advantages and returns under the policy as it now is."""
+        targets, values, log_probs = self.estimate(rollout)
+        if self.view:
+            self.view.apply(targets)
+        size = rollout.log_probs.size
+        returns = targets.returns.reshape(size, -1)
+        value_weights = targets.value_weights.reshape(size, 1)
+        if self.normalizes_values:
+            self.network.popart.update(returns, _POPART_RATE)
+            values = values + self._move_value_bias(returns - values, value_weights)
+        self.latest = Batch(
+            sequences=rollout.sequences(),
+            actions=flatten(rollout.steps.actions),
+            old_values=values,
+            # Without a correction, a probability ratio is taken against the policy that acted.
+            old_log_probs=log_probs if rollout.correction else rollout.log_probs.ravel(),
+            advantages=targets.advantages.ravel(),
+            returns=returns,
+            policy_weights=targets.policy_weights.ravel(),
+            value_weights=value_weights,
+        )
+        self._is_optimistic = rollout.correction == "optimistic"
+        return self.latest
+
+    @th.no_grad()
+    def estimate(self, rollout: Rollout) -> tuple[Targets, np.ndarray, np.ndarray]:
+        """A rollout's targets, and the values and log-probabilities of its steps, flat."""
+        network, steps = self.network, rollout.steps
+        now = network.evaluate(network.inputs(rollout.sequences()), network.action_tensor(flatten(steps.actions)))
+        values = as_array(now.values).reshape(*steps.terminated.shape, -1)
+        log_probs = as_array(now.log_probs)
+
+        # The next step's value is at hand, except after a time limit and after the rollout's last step.
+        is_cut = steps.truncated.copy()
+        is_cut[-1] = True
+        next_values = np.empty_like(values)
+        next_values[:-1] = values[1:]
+        next_values[is_cut] = network.state_values(rollout.successors(is_cut))
+
+        rho = ratios(log_probs.reshape(is_cut.shape) - rollout.log_probs)
+        return self.targets(rollout, values, next_values, rho), flatten(values), log_probs
+
+    def targets(self, rollout: Rollout, values: np.ndarray, next_values: np.ndarray, rho: np.ndarray) -> Targets:
+        steps = rollout.steps
+        errors = td_errors(steps.rewards, values[..., 0], next_values[..., 0], steps.terminated, self.config.gamma)
+        traces = np.float32(self.config.gamma * self.config.gae_lambda) * ~steps.dones
+        if rollout.correction is None:
+            return uncorrected(errors, values[..., 0], traces)
+        return CORRECTIONS[rollout.correction](errors, values[..., 0], traces, rho, rollout.is_scripted)
+
+    def _move_value_bias(self, errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Add the error that all states share to the value head's bias, and return it.
+
+        Left to the gradient, a cost on every step makes all the head's weights negative. A ReLU network then expects
+        the worst of any unusual state, and the policy learns to keep still.
+        """
+        popart = self.network.popart
+        bias = popart.heads[0].bias
+        if self.config.vf_coef <= 0 or not bias.requires_grad:
+            return np.zeros(errors.shape[1], np.float32)
+        shared = weights.ravel().dot(errors) / (weights.sum() + _FEW_STEPS)
+        bias.detach().add_(self.network.tensor(shared / popart.scale))
+        return shared
+
+    def minibatches(self, rollout: Rollout, whole: Batch, batch_size: int) -> Iterator[Batch]:
+        """One pass over the rollout, in random order: by single steps, or for a recurrent policy by sequences."""
+        n_steps, n_envs = rollout.log_probs.shape
+        length = min(n_steps, batch_size) if self.network.is_recurrent else 1
+        # If `length` does not divide the rollout, the last sequence overlaps the one before it.
+        first_steps = np.minimum(np.arange(0, n_steps, length), n_steps - length)
+        first_rows = (first_steps[:, None] * n_envs + np.arange(n_envs)).ravel()
+        first_rows = first_rows[np.random.permutation(len(first_rows))]
+        count = batch_size // length
+        for start in range(0, len(first_rows), count):
+            rows = first_rows[start : start + count] + n_envs * np.arange(length)[:, None]
+            yield Batch(rollout.sequences_at(rows), *(column.take(rows.ravel(), axis=0) for column in whole[1:]))
+
+    def weighted_advantages(self, batch: Batch) -> th.Tensor:
+        """The advantages, normalised as the settings say, times the weights of the off-policy correction."""
+        advantages, weights = batch.advantages, batch.policy_weights
+        if self.config.normalize_advantage == SOFT and len(advantages) > 1:
+            # Large advantages shrink, but the tiny ones of a sparse task, mostly noise, are not blown up.
+            mean = advantages.dot(weights) / (weights.sum() + 1e-8)
+            advantages = (advantages - mean) / max(advantages.std(), np.float32(1))
+        elif self.config.normalize_advantage and len(advantages) > 1:
+            centred = advantages - advantages.sum() / len(advantages)
+            spread = np.sqrt(centred.dot(centred) / (len(centred) - 1))
+            advantages = centred / (spread + 1e-8 * self.network.popart.scale)
+        if self._is_optimistic:  # by the sign that the loss sees, so after any centring
+            weights = np.where(advantages > 0, np.float32(1), weights)
+        return self.network.tensor(advantages * weights)
+
+    def value_loss(self, batch: Batch, values: th.Tensor) -> th.Tensor:
+        """The weighted squared error, in PopArt's units."""
+        network = self.network
+        loss = losses.value_loss(values, network.tensor(batch.returns), network.tensor(batch.value_weights))
+        self.losses["value_loss"] = loss  # logged in the reward's units, as in SB3
+        return loss / network.popart.scale**2
+
+    def state_values(self, sequences: Sequences) -> np.ndarray:
+        return self.network.state_values(sequences)[:, 0]
+
+    def imitation_loss(self, sequences: Sequences, actions: np.ndarray, returns: np.ndarray) -> th.Tensor:
+        network = self.network
+        log_probs = network.log_probs(network.inputs(sequences), network.action_tensor(actions))
+        advantages = (returns - self.state_values(sequences)) / network.popart.scale
+        return losses.self_imitation_loss(log_probs, network.tensor(advantages))
+
+    def restart(self) -> None:
+        super().restart()
+        self._parts: list[Rollout] = []
+        if self.view:
+            self.view.begin()
+
+    def steps_wanted(self) -> int:
+        return max(self.config.n_steps - self.steps_observed, 0)
+
+    def begin_rollout(self) -> None:
+        """Drop the steps that were trained on. Until now a callback could still read them."""
+        if self._parts and not self.steps_observed:
+            self.restart()
+
+    def observe(self, rollout: Rollout) -> None:
+        self.begin_rollout()
+        super().observe(rollout)
+        self._parts.append(rollout)
+        if self.view:
+            self.view.add(rollout)
+
+    def end_rollout(self) -> None:
+        if self.view:
+            self.view.finish(join_rollouts(self._parts))
+
+    @property
+    def is_watched(self) -> bool:
+        return self.view is not None
+
+    def open_view(self) -> RolloutView:
+        if self.view is None:
+            self.view = RolloutView(self.config, self.network, self.algorithm.n_envs, self.estimate)
+            for part in self._parts:
+                self.view.add(part)
+            if self.view.buffer.full:
+                self.end_rollout()
+            self.algorithm.rollout_buffer = self.view.buffer
+        return self.view
+
+    @property
+    def acts_squashed(self) -> bool:
+        return self.policy.squash_output
+
+    def record_details(self) -> None:
+        if self.latest:
+            self.record(explained_variance=explained_variance(self.latest.old_values[:, 0], self.latest.returns[:, 0]))
+        if hasattr(self.policy, "log_std"):
+            self.record(std=self.policy.log_std.exp().mean().item())
