@@ -7,7 +7,7 @@ import sb3_derl_envs  # noqa: F401  (registers the environments)
 
 if TYPE_CHECKING:
     from sb3_derl.algorithms import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO
-    from sb3_derl.common.extractors import ConvExtractor, PooledExtractor
+    from sb3_derl.common.extractors import ConvExtractor, PatchExtractor, PooledExtractor
     from sb3_derl.diagnostics.diagnosis import Diagnosis, diagnose
     from sb3_derl.plugins import ExplorationCallback, IntrinsicRewardCallback, VecIntrinsicReward
 
@@ -22,6 +22,7 @@ __all__ = [
     "DualValuePPO",
     "ExplorationCallback",
     "IntrinsicRewardCallback",
+    "PatchExtractor",
     "PooledExtractor",
     "VecIntrinsicReward",
     "diagnose",
@@ -38,6 +39,7 @@ _HOMES = {
     "DualValuePPO": "algorithms",
     "ExplorationCallback": "plugins",
     "IntrinsicRewardCallback": "plugins",
+    "PatchExtractor": "common.extractors",
     "PooledExtractor": "common.extractors",
     "VecIntrinsicReward": "plugins",
     "diagnose": "diagnostics.diagnosis",

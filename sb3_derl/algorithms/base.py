@@ -15,7 +15,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.save_util import load_from_zip_file, recursive_getattr
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from stable_baselines3.common.utils import configure_logger, get_device
+from stable_baselines3.common.utils import configure_logger, get_device, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_derl.algorithms import saving
@@ -31,9 +31,12 @@ from sb3_derl.common.checks import merged
 from sb3_derl.common.masks import check_masking, checked_masks, warn_of_missing_masks, with_masks
 from sb3_derl.common.randomness import LOCK, Randomness
 from sb3_derl.common.settings import complete_docstring
+from sb3_derl.common.states import StateEncoder
 from sb3_derl.common.storage import File
 from sb3_derl.data.recorder import raw_observation_space
-from sb3_derl.diagnostics.diagnosis import STATE
+from sb3_derl.diagnostics.coverage import Coverage
+from sb3_derl.diagnostics.facts import facts_of
+from sb3_derl.diagnostics.record import STATE
 from sb3_derl.diagnostics.watch import Watch
 from sb3_derl.exploration.behaviour import Decision
 from sb3_derl.exploration.config import ModelConfig
@@ -42,8 +45,12 @@ from sb3_derl.learning.export import export
 from sb3_derl.learning.learner import Learner, Task
 from sb3_derl.learning.networks.base import Actor
 from sb3_derl.learning.on_policy import OnPolicyLearner
-from sb3_derl.rewards import IntrinsicReward
+from sb3_derl.rewards import AdaptiveCount, IntrinsicReward
 from sb3_derl.rewards.runner import RewardRunner
+
+#: Over this last share of a call of ``learn``, an automatic learning rate falls to this share of itself.
+COOLDOWN = 0.3
+LAST_RATE = 0.05
 
 
 class Algorithm(BaseAlgorithm):
@@ -54,12 +61,21 @@ class Algorithm(BaseAlgorithm):
     _config_class: ClassVar[type[ModelConfig]]
     _main_role: ClassVar[str]
 
+    #: What ``learning_rate="auto"`` stands for.
+    _usual_rate: ClassVar[float] = 1e-3
+
     _config: Any
+    #: The learning rate that was chosen for ``"auto"``. Only while the model keeps it does it fall at the end.
+    _automatic_rate: float | None = None
     _last_obs: Observations
     _collector: Collector | None = None
     _last_obs_as_left: Observations = None
-    _is_loading = False
+    #: While a model is being loaded: its reward's state, and its file.
+    _saved: tuple[Any, File] | None = None
+    #: Whether version 1.0 or 1.1 began this model, so that ``"auto"`` keeps the meaning that it had there.
+    _has_legacy_rules = False
     _is_built = False
+    _is_learning = False
     _has_warned_of_masks = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -77,6 +93,8 @@ class Algorithm(BaseAlgorithm):
     def __init__(self, arguments: dict[str, Any]) -> None:
         """``arguments`` are the ``locals()`` of a public constructor."""
         arguments = without_meaningless(self.main_class.stock, arguments)
+        if arguments["learning_rate"] == "auto":
+            arguments["learning_rate"] = self._automatic_rate = self._usual_rate
         config = self._config_class.from_arguments({"use_masking": False, "correction": None, **arguments})
         main_config = self.main_class.config_class.from_arguments(arguments)
         policy = checked_policy(type(self), arguments["policy"])
@@ -108,7 +126,7 @@ class Algorithm(BaseAlgorithm):
 
     def _setup_model(self) -> None:
         self._setup_lr_schedule()
-        if not self._is_loading:  # a saved model has the defaults of its own day
+        if not self._saved:  # a saved model has the defaults of its own day
             self._add_defaults()
         if self._chooses_device and is_small(self._policy_choice, self.policy_kwargs, self.observation_space):
             self.device = th.device("cpu")
@@ -117,7 +135,10 @@ class Algorithm(BaseAlgorithm):
         self._main = self._build_learner(self.main_class, self._main_role, self._main_config, self._policy_choice)
         self._learners = self._build_learners()
         self._runner = self._build_runner()
-        self._watch = Watch(self._reward_space, self.n_envs)
+        if self._saved and self._runner:  # now, since the reward may turn out to be another than today's "auto"
+            self._runner.load(*self._saved)
+        self._coverage = self._build_coverage()
+        self._watch = Watch(self._reward_space, self.n_envs, self._coverage)
         self._connect()
         self._random.take_over()
         self._show_settings()
@@ -167,6 +188,12 @@ class Algorithm(BaseAlgorithm):
             self.device,
             int(self._random.rng.integers(2**63)),
         )
+
+    def _build_coverage(self) -> Coverage:
+        """It shares the reward's notion of a state, if that has one."""
+        if isinstance(self.reward_module, AdaptiveCount):
+            return Coverage(self.reward_module.encoder, trains_encoder=False)
+        return Coverage(StateEncoder(self._reward_space, self.action_space, np.random.default_rng(0)))
 
     def _connect(self) -> None:
         """Build whatever stands between the environments and the learners."""
@@ -369,6 +396,8 @@ class Algorithm(BaseAlgorithm):
         shown = StepLocals(locals())
         callback.on_training_start(shown, globals())
         self._inspect()
+        self._is_learning = True
+        self._watch.listen(self.logger)
         try:
             while self.num_timesteps < total_timesteps and self._collect_round(
                 callback if has_callback else None, shown
@@ -383,6 +412,9 @@ class Algorithm(BaseAlgorithm):
         except BaseException:
             self._last_obs = self._collector = None  # a step may be half recorded, so the next learn() starts anew
             raise
+        finally:
+            self._is_learning = False
+            self._watch.stop_listening(self.logger)
         self._record_details(is_last=True)
         callback.on_training_end()
         return self
@@ -400,6 +432,17 @@ class Algorithm(BaseAlgorithm):
         self._synchronize()
         self._update_learning_rate(self._main.optimizers())
         self._main.train(**arguments)
+
+    def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
+        rate = self._main_config.lr_schedule(max(self._current_progress_remaining, 0.0))
+        steps = self._total_timesteps - self._num_timesteps_at_start
+        if self._main_config.learning_rate == self._automatic_rate and self._is_learning and steps:
+            # Smaller steps at the end leave a policy that is as good as those before it were on average.
+            remaining = (self._total_timesteps - self.num_timesteps) / steps
+            rate *= min(max(remaining / COOLDOWN, LAST_RATE), 1)
+        self.logger.record("train/learning_rate", rate)
+        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
+            update_learning_rate(optimizer, rate)
 
     def _check_env(self) -> None:
         if self.env is None:
@@ -419,9 +462,7 @@ class Algorithm(BaseAlgorithm):
 
     def _facts(self) -> dict[str, Any]:
         """What a diagnosis needs to know about this model."""
-        facts = {"decoupled": len(self._learners) > 1, "algorithm": type(self).__name__}
-        facts["learning_rate"] = self._main_config.lr_schedule(1)
-        return facts | (self._runner.facts() if self._runner else {})
+        return facts_of(self) | (self._runner.facts() if self._runner else {})
 
     def _synchronize(self) -> None:
         """Bring the learners up to the model's settings and clock."""
@@ -596,6 +637,8 @@ class Algorithm(BaseAlgorithm):
                 "episode_logs": {name: list(vars(self)[name] or ()) for name in saving.EPISODE_LOGS},
                 "last_observations": self._last_obs,
                 "reward": self._runner.state() if self._runner else None,
+                "automatic_rate": self._automatic_rate,
+                "has_legacy_rules": self._has_legacy_rules,
                 "memories": {name: memory.state_dict() for name, memory in self._memories().items()},
                 "added_attributes": {k: v for k, v in vars(self).items() if k not in left_out and k[0] != "_"},
             },
@@ -628,14 +671,15 @@ class Algorithm(BaseAlgorithm):
         else:
             saving.check_env(self.env, contents.spaces)
         self._reward_space = contents.spaces.reward_space
-        self._is_loading = True
-        self._setup_model()
-
-        if (self._runner is None) != (state["reward"] is None):
+        if (self._config.intrinsic_reward is None) != (state["reward"] is None):
             saved = state["reward"] and state["reward"]["name"]
             raise ValueError(f"{path} was trained with intrinsic_reward={saved!r}, which cannot change")
-        if self._runner:
-            self._runner.load(state["reward"], path)
+        self._automatic_rate = self._automatic_rate or state.get("automatic_rate")
+        self._has_legacy_rules = state.get("has_legacy_rules", True)
+        self._saved = state["reward"], path
+        self._setup_model()
+        self._saved = None
+
         self.set_parameters(contents.parameters, device=self.device)
         saving.load_attributes(self, contents, self._stats_window_size)
         for role, learner in self._learners.items():

@@ -15,7 +15,7 @@ from sb3_derl.common.settings import names_mistakes
 from sb3_derl.learning.a2c import A2CLearner
 from sb3_derl.rewards.registry import RewardChoice
 
-_USUAL_RATE, _QUICK_RATE = 7e-4, 5e-3
+_QUICK_RATE = 5e-3
 # It is in step with the exploiter, so that both take whole batches. A slower one often stays in a local optimum.
 _QUICK_EXPLORER = {"learning_rate": 1e-2, "n_steps": 32}
 _NARROW = 64
@@ -34,6 +34,7 @@ class DeA2C(DecoupledAlgorithm):
 
     policy_aliases = ACTOR_CRITIC_POLICIES
     main_class = A2CLearner
+    _usual_rate = 7e-4
 
     @names_mistakes
     def __init__(
@@ -66,25 +67,24 @@ class DeA2C(DecoupledAlgorithm):
         intrinsic_reward: RewardChoice | None = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
         intrinsic_coef: float | Schedule | str = "auto",
-        extrinsic_coef: float | Schedule = 1.0,
+        extrinsic_coef: float | Schedule | str = "auto",
         explorer_class: str | type = "a2c",
         explorer_kwargs: dict[str, Any] | None = None,
         divergence: str = "kl",
         explorer_divergence_coef: float = 0.0,
-        exploiter_divergence_coef: float | str = "auto",
+        exploiter_divergence_coef: float | str = 0.0,
         exploiter_share: float | str = "auto",
-        frontier_share: float = 0.5,
-        repeat_prob: float = 0.05,
-        imitation_coef: float = 1.0,
-        imitation_steps: int = 500,
+        frontier_share: float | str = "auto",
+        repeat_prob: float | str = "auto",
+        imitation_coef: float = 0.3,
+        imitation_steps: int | None = None,
         use_masking: bool = False,
         noise_correlation: float = 0.0,
         normalize_values: bool = True,
         scale_inputs: bool | str = "auto",
     ) -> None:
         choice("correction", correction, CORRECTIONS)
-        self._chooses_rate = learning_rate == "auto"
-        super().__init__(locals() | {"learning_rate": _USUAL_RATE if self._chooses_rate else learning_rate})
+        super().__init__(locals())
 
     def _policy_defaults(self) -> dict[str, Any]:
         return actor_critic_defaults(self._policy_choice, self.observation_space, self.policy_kwargs)
@@ -94,8 +94,8 @@ class DeA2C(DecoupledAlgorithm):
         super()._add_defaults()
         config = self._config
         is_narrow = is_small(self._policy_choice, self.policy_kwargs, self.observation_space, _NARROW)
-        if self._chooses_rate and is_narrow and not (self.use_rms_prop or self.rms_prop_eps):
-            self.learning_rate = _QUICK_RATE
+        if self._automatic_rate and is_narrow and not (self.use_rms_prop or self.rms_prop_eps):
+            self.learning_rate = self._automatic_rate = _QUICK_RATE
             is_reshaped = config.explorer_kwargs.keys() & {"policy", "policy_kwargs", "use_rms_prop", "rms_prop_eps"}
             if config.explorer_class == "a2c" and not is_reshaped:
                 config.complete(explorer_kwargs=_QUICK_EXPLORER | config.explorer_kwargs)

@@ -19,21 +19,37 @@ from sb3_derl.common.arrays import Observations, as_array, flatten
 from sb3_derl.common.returns import ratios
 from sb3_derl.common.storage import File
 from sb3_derl.data.episodes import EpisodeLog, steps_kept
+from sb3_derl.data.own_steps import OwnSteps
 from sb3_derl.data.replay import Replay, Shaping
 from sb3_derl.data.rollout import Rollout
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.exploration.behaviour import Behaviour, Decision
 from sb3_derl.exploration.config import DecouplingConfig
 from sb3_derl.exploration.extended_actions import ExtendedActions
-from sb3_derl.exploration.scheduler import Experience, RewardWeights
+from sb3_derl.exploration.frontier import Frontier
+from sb3_derl.exploration.novelty_scheduler import NoveltyScheduler
+from sb3_derl.exploration.scheduler import Experience, RewardWeights, Scheduler
 from sb3_derl.learning.config import LearnerConfig, OffPolicyConfig
 from sb3_derl.learning.distributions import kl
 from sb3_derl.learning.divergence import Divergence
 from sb3_derl.learning.export import export
 from sb3_derl.learning.learner import Learner
 from sb3_derl.learning.off_policy import OffPolicyLearner
+from sb3_derl.learning.on_policy import OnPolicyLearner
+from sb3_derl.learning.self_imitation import SelfImitation
 from sb3_derl.legacy.rules import LegacyScheduler
 from sb3_derl.legacy.scales import migrate_scales
+
+#: The most that an explorer discounts by, if it has the bonus alone. A bonus changes too quickly for far sight.
+CURIOSITY_GAMMA = 0.95
+_FOR_EXPLORING = (
+    "intrinsic_reward",
+    "intrinsic_coef",
+    "extrinsic_coef",
+    "exploiter_share",
+    "frontier_share",
+    "repeat_prob",
+)
 
 
 class DecoupledAlgorithm(Algorithm):
@@ -74,7 +90,7 @@ class DecoupledAlgorithm(Algorithm):
 
     def _build_learners(self) -> dict[str, Learner]:
         config, exploiter = self._config, self._main
-        settings = explorer_settings(config, exploiter, self._policy_choice, not self._is_loading)
+        settings = explorer_settings(config, exploiter, self._policy_choice, not self._saved)
         config.complete(explorer_kwargs=settings)
         cls = EXPLORERS[config.explorer_class][0]
         arguments = {"prioritized_replay": False, "action_noise": None, **self._inherited(), **settings}
@@ -91,15 +107,23 @@ class DecoupledAlgorithm(Algorithm):
         config, explorer, exploiter = self._config, self._explorer, self._main
         self._storage = StorageView(self._vec_normalize_env, self.observation_space)
         self._replay = self._share_replay()
-        self._scheduler = LegacyScheduler(
-            config, explorer.config, self._storage, self._reward_space, self.action_space, self.n_envs, self._random
-        )
+        if self._has_legacy_rules:
+            legacy = LegacyScheduler(
+                config, self._storage, self._reward_space, self.action_space, self.n_envs, self._random
+            )
+            self._scheduler: Scheduler = legacy
+            self._frontier = legacy.frontier
+            self._imitation: Any = legacy.imitation(self._imitation_coef)
+        else:
+            self._scheduler = NoveltyScheduler(config, self._coverage)
+            self._frontier = Frontier(config, self._coverage.encoder, self.action_space, self.n_envs, self._random)
+            self._imitation = SelfImitation(self._imitation_coef, self._storage, self._imitation_steps)
         extended = ExtendedActions(config, self.action_space, exploiter.acts_squashed, self.n_envs, self._random)
-        strategies = [extended, self._scheduler.frontier]
+        strategies = [extended, self._frontier]
         self._behaviour = Behaviour(config, self._scheduler, strategies, self.action_space, self.n_envs, self._random)
         explorer.terms.append(Divergence(self._explorer_divergence_coef, self._divergence, exploiter.network))
         exploiter.terms.append(Divergence(self._exploiter_divergence_coef, self._divergence, explorer.network))
-        exploiter.terms.append(self._scheduler.imitation(self._imitation_coef))
+        exploiter.terms.append(self._imitation)
         self._explorer_updates_owed = 0.0
         self._latest: Rollout | None = None
 
@@ -127,7 +151,10 @@ class DecoupledAlgorithm(Algorithm):
         """The exploiter's settings that the explorer has too, unless ``explorer_kwargs`` gives its own."""
         own = EXPLORERS[self._config.explorer_class][0].config_class.names()
         names = set(own) & set(self._main_config.names()) - {*self._config.explorer_kwargs, "prioritized_replay"}
-        return {name: vars(self._main_config)[name] for name in names}
+        inherited = {name: vars(self._main_config)[name] for name in names}
+        if "gamma" in inherited and self._config.is_pure_curiosity and not self._has_legacy_rules:
+            inherited["gamma"] = min(inherited["gamma"], CURIOSITY_GAMMA)
+        return inherited
 
     def _make_mirrors(self) -> list[Mirror]:
         if "_learners" not in vars(self):
@@ -141,6 +168,13 @@ class DecoupledAlgorithm(Algorithm):
         for name, value in self._last_inherited.items():
             setattr(config, name, value)
         return [*super()._make_mirrors(), Mirror(config, settings, settings.keys() - {"policy"})]
+
+    def _facts(self) -> dict[str, Any]:
+        config = self._config
+        changed = {name: "auto" for name in _FOR_EXPLORING if vars(config)[name] != "auto"}
+        if self._runner and self._runner.name == "adaptive_count":
+            changed.pop("intrinsic_reward", None)
+        return {**super()._facts(), "decoupled": True, "automatic": config.intrinsic_coef == "auto", "changed": changed}
 
     def _divergence(self) -> str:
         return self._config.divergence
@@ -156,6 +190,9 @@ class DecoupledAlgorithm(Algorithm):
 
     def _imitation_coef(self) -> float:
         return self._config.imitation_coef
+
+    def _imitation_steps(self) -> int | None:
+        return self._config.imitation_steps
 
     @property
     def _are_comparable(self) -> bool:
@@ -179,6 +216,7 @@ class DecoupledAlgorithm(Algorithm):
     def _restart(self, raw_observations: Observations) -> None:
         self._storage.follow(self._vec_normalize_env, self.observation_space, self._last_obs)
         self._episodes = EpisodeLog(self.n_envs, steps_kept(self.observation_space, self.n_envs))
+        self._own_steps = OwnSteps(self.n_envs)
         if self._replay is not None:
             self._replay.cut()
         if self._runner and isinstance(self._explorer, OffPolicyLearner):
@@ -216,15 +254,19 @@ class DecoupledAlgorithm(Algorithm):
     def _distribute(self, steps: Collected, bonus: np.ndarray) -> None:
         rollout, raw = steps.rollout, steps.raw
         stored = self._storage.steps(rollout.steps, raw)
-        episodes = self._episodes.add(stored, raw, steps.infos, steps.roles)
-        self._scheduler.observe(Experience(raw, rollout.steps.rewards, bonus, episodes))
+        episodes = self._episodes.add(stored, raw, steps.infos, steps.roles, bonus)
+        self._scheduler.observe(Experience(raw, rollout.steps.rewards, bonus, episodes, self._explorer.config.gamma))
+        if self._config.imitation_coef:
+            for episode in episodes:
+                self._imitation.add(episode)
         self._behaviour.see(episodes)
 
         # The explorer gets the bonus, and the exploiter the task's reward alone.
         weights = self._reward_weights()
         shaped = weights.extrinsic * rollout.steps.rewards + weights.intrinsic * (bonus - weights.centre)
         correction = "vtrace" if self._behaviour.is_mixed else None
-        self._explorer.observe(replace(rollout.with_rewards(shaped), correction=correction))
+        exploits = np.array([[role.exploits for role in roles] for roles in steps.roles])
+        self._give_to_explorer(replace(rollout.with_rewards(shaped), correction=correction), ~exploits)
         self._latest = replace(rollout, correction=self._config.correction)
         self._main.observe(self._latest)
 
@@ -233,8 +275,20 @@ class DecoupledAlgorithm(Algorithm):
             if self._runner and self._runner.keeps:
                 extras = {"kept": self._runner.kept} if self._storage.is_for_rewards else {"bonus": bonus}
             self._replay.add(replace(stored, actions=raw.actions), steps.infos, **extras)
-        exploits = [[role.exploits for role in roles] for roles in steps.roles]
-        self._watch.add(raw, steps.infos, bonus, weights.intrinsic, exploits)
+        self._watch.add(raw, steps.infos, episodes, bonus, weights.intrinsic, exploits)
+
+    def _give_to_explorer(self, rollout: Rollout, is_own: np.ndarray) -> None:
+        if not self._explorer_has_own_steps:
+            self._explorer.observe(rollout)
+            return
+        for complete in self._own_steps.add(rollout, is_own, self._explorer.config.n_steps):
+            self._explorer.observe(complete)
+
+    @property
+    def _explorer_has_own_steps(self) -> bool:
+        """An on-policy explorer learns badly from a batch in which most steps are the exploiter's."""
+        is_automatic = self._config.exploiter_share == "auto" and not self._has_legacy_rules
+        return is_automatic and isinstance(self._explorer, OnPolicyLearner)
 
     def _train_others(self, is_round_over: bool) -> None:
         explorer, config = self._explorer, self._main_config
@@ -242,7 +296,7 @@ class DecoupledAlgorithm(Algorithm):
         by_episodes = isinstance(config, OffPolicyConfig) and config.train_freq.unit == TrainFrequencyUnit.EPISODE
         if explorer.steps_wanted() or (by_episodes and not is_round_over):
             return
-        self._explorer_updates_owed += self._scheduler.explorer_update_share()
+        self._explorer_updates_owed += 1 if self._explorer_has_own_steps else self._scheduler.explorer_update_share()
         if self._explorer_updates_owed <= 0:
             explorer.skip()
             return
@@ -254,7 +308,16 @@ class DecoupledAlgorithm(Algorithm):
     @th.no_grad()
     def _record_details(self, is_last: bool = False) -> None:
         super()._record_details(is_last)
+        weights = self._reward_weights()
+        self._watch.facts["chosen"] = {
+            "intrinsic_reward": self._runner and self._runner.name,
+            "intrinsic_coef": weights.intrinsic,
+            "extrinsic_coef": weights.extrinsic,
+            **self._scheduler.chosen(),
+        }
         logs = {"pull": self._exploiter_divergence_coef(), **self._scheduler.logs()}
+        if (best_return := self._imitation.best_return) is not None:
+            logs["best_return"] = best_return
         if self._latest:
             exploiter, explorer = self._main.network, self._explorer.network
             inputs = exploiter.inputs(self._latest.sequences())
@@ -270,7 +333,12 @@ class DecoupledAlgorithm(Algorithm):
     # Saving
 
     def _memories(self) -> dict[str, Any]:
-        return {**super()._memories(), **self._scheduler.memories()}
+        return {
+            **super()._memories(),
+            **self._scheduler.memories(),
+            "frontier": self._frontier,
+            "best_episodes": self._imitation,
+        }
 
     def _restore(self, contents: Contents, path: File, force_reset: bool) -> None:
         super()._restore(contents, path, force_reset)

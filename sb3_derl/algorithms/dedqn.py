@@ -9,15 +9,23 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
-from sb3_derl.algorithms.policies import NORMED_RELU
+from sb3_derl.algorithms.policies import NORMED_RELU, extractor_defaults
 from sb3_derl.algorithms.replaying import ReplayingAlgorithm
 from sb3_derl.common.settings import names_mistakes
 from sb3_derl.learning.dqn import DQNLearner
 from sb3_derl.rewards.registry import RewardChoice
 
+_TAU = 0.03
+_TARGET_UPDATE_INTERVAL = 200
+
 
 class DeDQN(ReplayingAlgorithm):
-    """A DQN exploiter learns from a replay of the explorer's steps."""
+    """A DQN exploiter learns from a replay of the explorer's steps.
+
+    :param tau: how far the target network moves toward the online one in an update. ``"auto"`` is 0.03, or 1, as in
+        DQN, if you give ``target_update_interval``.
+    :param target_update_interval: the steps between two updates of the target network. ``"auto"`` is 200.
+    """
 
     policy_aliases = DQN.policy_aliases
     main_class = DQNLearner
@@ -27,11 +35,11 @@ class DeDQN(ReplayingAlgorithm):
         self,
         policy: str | type[BasePolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 1e-3,
+        learning_rate: float | Schedule | str = "auto",
         buffer_size: int = 100_000,
         learning_starts: int = 100,
         batch_size: int = 256,
-        tau: float = 0.03,
+        tau: float | str = "auto",
         gamma: float = 0.99,
         train_freq: int | tuple[int, str] = 10,
         gradient_steps: int = 1,
@@ -39,7 +47,7 @@ class DeDQN(ReplayingAlgorithm):
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
         n_steps: int = 5,
-        target_update_interval: int = 200,
+        target_update_interval: int | str = "auto",
         exploration_fraction: float = 0.1,
         exploration_initial_eps: float = 1.0,
         exploration_final_eps: float = 0.05,
@@ -58,22 +66,26 @@ class DeDQN(ReplayingAlgorithm):
         intrinsic_reward: RewardChoice | None = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
         intrinsic_coef: float | Schedule | str = "auto",
-        extrinsic_coef: float | Schedule = 1.0,
+        extrinsic_coef: float | Schedule | str = "auto",
         explorer_class: str | type = "a2c",
         explorer_kwargs: dict[str, Any] | None = None,
         divergence: str = "kl",
         explorer_divergence_coef: float = 0.0,
         exploiter_divergence_coef: float | str = 0.0,
         exploiter_share: float | str = "auto",
-        frontier_share: float = 0.5,
-        repeat_prob: float = 0.05,
-        imitation_coef: float = 1.0,
-        imitation_steps: int = 500,
+        frontier_share: float | str = "auto",
+        repeat_prob: float | str = "auto",
+        imitation_coef: float = 0.3,
+        imitation_steps: int | None = None,
         use_masking: bool = False,
         noise_correlation: float = 0.0,
         normalize_values: bool = True,
         scale_inputs: bool | str = "auto",
     ) -> None:
+        if tau == "auto":
+            tau = _TAU if target_update_interval == "auto" else 1.0
+        if target_update_interval == "auto":
+            target_update_interval = _TARGET_UPDATE_INTERVAL
         super().__init__(locals())
 
     def _check_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
@@ -82,4 +94,5 @@ class DeDQN(ReplayingAlgorithm):
         super()._check_spaces(observation_space, action_space)
 
     def _policy_defaults(self) -> dict[str, Any]:
-        return {"activation_fn": NORMED_RELU}
+        extractor = extractor_defaults(self._policy_choice, self.observation_space, self.policy_kwargs)
+        return {"activation_fn": NORMED_RELU, **extractor}

@@ -11,7 +11,7 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
-from sb3_derl.algorithms.policies import NORMED_RELU
+from sb3_derl.algorithms.policies import NORMED_RELU, extractor_defaults
 from sb3_derl.algorithms.replaying import ReplayingAlgorithm
 from sb3_derl.common.settings import names_mistakes
 from sb3_derl.learning.sac import SACLearner
@@ -31,7 +31,7 @@ class DeSAC(ReplayingAlgorithm):
         self,
         policy: str | type[BasePolicy],
         env: GymEnv | str | None,
-        learning_rate: float | Schedule = 1e-3,
+        learning_rate: float | Schedule | str = "auto",
         buffer_size: int = 1_000_000,
         learning_starts: int = 100,
         batch_size: int = 128,
@@ -44,7 +44,7 @@ class DeSAC(ReplayingAlgorithm):
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
         n_steps: int = 5,
-        ent_coef: str | float = "auto_0.01",
+        ent_coef: str | float = "auto_relative",
         target_update_interval: int = 1,
         target_entropy: str | float = "auto",
         use_sde: bool = False,
@@ -61,18 +61,18 @@ class DeSAC(ReplayingAlgorithm):
         policy_delay: int = 2,
         intrinsic_reward: RewardChoice | None = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
-        intrinsic_coef: float | Schedule | str = 1.0,
-        extrinsic_coef: float | Schedule = 1.0,
+        intrinsic_coef: float | Schedule | str = "auto",
+        extrinsic_coef: float | Schedule | str = "auto",
         explorer_class: str | type = "sac",
         explorer_kwargs: dict[str, Any] | None = None,
         divergence: str = "kl",
         explorer_divergence_coef: float = 0.0,
         exploiter_divergence_coef: float | str = 0.0,
-        exploiter_share: float | str = 0.25,
-        frontier_share: float = 0.5,
-        repeat_prob: float = 0.05,
+        exploiter_share: float | str = "auto",
+        frontier_share: float | str = "auto",
+        repeat_prob: float | str = "auto",
         imitation_coef: float = 0.0,
-        imitation_steps: int = 500,
+        imitation_steps: int | None = None,
         noise_correlation: float = 0.9,
         normalize_values: bool = True,
         scale_inputs: bool | str = "auto",
@@ -87,4 +87,5 @@ class DeSAC(ReplayingAlgorithm):
         super()._check_spaces(observation_space, action_space)
 
     def _policy_defaults(self) -> dict[str, Any]:
-        return {"net_arch": [128, 128], "activation_fn": NORMED_RELU}
+        extractor = extractor_defaults(self._policy_choice, self.observation_space, self.policy_kwargs)
+        return {"net_arch": [128, 128], "activation_fn": NORMED_RELU, **extractor}

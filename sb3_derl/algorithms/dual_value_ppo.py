@@ -15,9 +15,11 @@ from torch import nn
 
 from sb3_derl.algorithms.base import Algorithm
 from sb3_derl.algorithms.collector import Collected, Collector
+from sb3_derl.common.arrays import Observations
 from sb3_derl.common.checks import number, switch
 from sb3_derl.common.returns import Targets, td_errors, uncorrected
 from sb3_derl.common.settings import names_mistakes, setting
+from sb3_derl.data.episodes import EpisodeLog
 from sb3_derl.data.rollout import Rollout, Sequences
 from sb3_derl.exploration.behaviour import Decision
 from sb3_derl.exploration.config import ModelConfig
@@ -157,6 +159,10 @@ class DualValuePPO(Algorithm):
         self._main.bonus_config = self._config
         self._scale = _ReturnScaler(self.n_envs)
 
+    def _restart(self, raw_observations: Observations) -> None:
+        self._episodes = EpisodeLog(self.n_envs, max_steps=0)
+        super()._restart(raw_observations)
+
     def _memories(self) -> dict[str, Any]:
         return {**super()._memories(), "bonus_scale": self._scale}
 
@@ -170,4 +176,5 @@ class DualValuePPO(Algorithm):
     def _distribute(self, steps: Collected, bonus: np.ndarray) -> None:
         scaled = self._scale(bonus, self._config.intrinsic_gamma)
         self._main.observe(steps.rollout.with_rewards(np.stack([steps.rollout.steps.rewards, scaled], axis=-1)))
-        self._watch.add(steps.raw, steps.infos, bonus, self._bonus_weight())
+        episodes = self._episodes.add(steps.raw, steps.raw, steps.infos)
+        self._watch.add(steps.raw, steps.infos, episodes, bonus, self._bonus_weight())

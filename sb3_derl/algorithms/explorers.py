@@ -16,6 +16,7 @@ from sb3_derl.algorithms.policies import (
 )
 from sb3_derl.algorithms.stock_arguments import without_meaningless
 from sb3_derl.common.checks import check_keys, mapping, merged
+from sb3_derl.common.extractors import PatchExtractor
 from sb3_derl.exploration.config import DecouplingConfig
 from sb3_derl.learning.a2c import A2CLearner
 from sb3_derl.learning.config import stock_defaults
@@ -38,7 +39,7 @@ EXPLORERS: dict[str, tuple[type[Learner], dict[str, Any]]] = {
             "rms_prop_eps": None,
         },
     ),
-    "ppo": (PPOLearner, {"learning_rate": 1e-3, "n_steps": 128, "batch_size": 256, "n_epochs": 4, "ent_coef": 0.05}),
+    "ppo": (PPOLearner, {"learning_rate": 3e-3, "n_steps": 128, "batch_size": 256, "n_epochs": 4, "ent_coef": 0.05}),
     "dqn": (
         DQNLearner,
         {
@@ -63,7 +64,7 @@ EXPLORERS: dict[str, tuple[type[Learner], dict[str, Any]]] = {
             "batch_size": 128,
             "n_steps": 5,
             "tau": 0.02,
-            "ent_coef": "auto_0.01",
+            "ent_coef": "auto_relative",
             "train_freq": 8,
             "gradient_steps": 1,
             "policy_delay": 1,
@@ -115,7 +116,8 @@ def explorer_settings(config: DecouplingConfig, exploiter: Learner, policy: Poli
         networks = _inherited_networks(cls, own_policy, exploiter, policy, given["policy_kwargs"])
         if issubclass(cls, OnPolicyLearner):
             space = exploiter.policy.observation_space
-            defaults["policy_kwargs"] = actor_critic_defaults(own_policy, space, networks | given["policy_kwargs"])
+            chosen = {k: v for k, v in (networks | given["policy_kwargs"]).items() if v is not PatchExtractor}
+            defaults["policy_kwargs"] = actor_critic_defaults(own_policy, space, chosen)
         networks = merged(defaults["policy_kwargs"], networks)
     defaults["policy_kwargs"] = networks
 

@@ -9,6 +9,8 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.utils import check_for_correct_spaces
 
 from sb3_derl.algorithms.policies import is_recurrent, takes_our_defaults
+from sb3_derl.common.arrays import leaves
+from sb3_derl.common.spaces import is_picture, parts
 from sb3_derl.common.storage import File, reading
 from sb3_derl.learning.config import stock_defaults
 
@@ -24,6 +26,8 @@ def stock_arguments(cls: Any, stock: BaseAlgorithm | File, given: dict[str, Any]
     shape = {k: v for k, v in source.policy_kwargs.items() if k != "use_sde" and not k.startswith("optimizer_")}
     if takes_our_defaults(type(policy)):
         shape |= {"net_arch": policy.net_arch, "activation_fn": policy.activation_fn}
+        if any(map(is_picture, leaves(parts(source.observation_space)))):
+            shape["features_extractor_class"] = policy.features_extractor_class
         if is_recurrent(type(policy)):
             shape["lstm_hidden_size"] = policy.lstm_actor.hidden_size
     inherited = {

@@ -14,6 +14,7 @@ from torch import nn
 
 from sb3_derl.common.arrays import leaves
 from sb3_derl.common.checks import canonical, choice
+from sb3_derl.common.extractors import PatchExtractor
 from sb3_derl.common.overrides import is_from_a_library
 from sb3_derl.common.spaces import check_spaces, is_picture, parts
 
@@ -45,11 +46,27 @@ def takes_our_defaults(policy: Policy) -> bool:
     return isinstance(policy, str) or is_from_a_library(policy.__init__)
 
 
+def extractor_defaults(policy: Policy, observation_space: spaces.Space, given: dict[str, Any]) -> dict[str, Any]:
+    """Our lean extractor, where SB3 would use its ``NatureCNN`` and the user has said nothing of it."""
+    name = policy if isinstance(policy, str) else " ".join(base.__name__ for base in policy.__mro__)
+    has_pictures = any(map(is_picture, leaves(parts(observation_space))))
+    is_chosen = given.keys() & {"features_extractor_class", "features_extractor_kwargs"}
+    if has_pictures and ("Cnn" in name or "MultiInput" in name) and not is_chosen:
+        return {"features_extractor_class": PatchExtractor}
+    return {}
+
+
 def actor_critic_defaults(policy: Policy, observation_space: spaces.Space, given: dict[str, Any]) -> dict[str, Any]:
     """ReLU, and Adam with its own epsilon rather than SB3's larger one."""
-    defaults: dict[str, Any] = {"activation_fn": nn.ReLU, "optimizer_kwargs": {}}
+    defaults = {
+        "activation_fn": nn.ReLU,
+        "optimizer_kwargs": {},
+        **extractor_defaults(policy, observation_space, given),
+    }
     if is_recurrent(policy):
-        defaults |= {"lstm_hidden_size": 64}
+        defaults["lstm_hidden_size"] = 64
+    if "features_extractor_class" in defaults and not isinstance(observation_space, spaces.Dict):
+        defaults["net_arch"] = []  # as after NatureCNN
     return defaults
 
 

@@ -93,7 +93,7 @@ def read(
         raise ValueError(f"Could not read {', '.join(missing)} from {path}. Pass a value for each to load().")
     saved = {name: value for name, value in _BEFORE_THEY_EXISTED.items() if name in parameters(cls)[0]}
     saved |= {name: data[name] for name in data["setting_names"] if name in data}
-    state = {"format_version": data["format_version"], **pickle.loads(data["state"])}
+    state = pickle.loads(data["state"])
     found = Spaces(*(data[name] for name in Spaces._fields))
     return Contents(_changed(saved, changes, path), found, state, tensors, variables or {})
 

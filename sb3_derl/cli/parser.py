@@ -57,8 +57,13 @@ def make_parser() -> argparse.ArgumentParser:
     add("--budget", type=share, default=1.0, metavar="SHARE", help="train for this share of the steps (default: 1)")
     add("--device", default="auto", help="as for train: cpu, cuda or auto (the default)")
 
-    report = command("report", "write a page about a sweep, or about one training run")
-    report.add_argument("folder", type=Path, metavar="DIR", help="a sweep's --out or a run's folder; writes DIR/report")
+    report = command("report", "write a page about a sweep, a training run or a saved model")
+    report.add_argument(
+        "folder",
+        type=Path,
+        metavar="DIR",
+        help="a sweep's --out or a run's folder, which gets DIR/report; or a model's .zip, which gets a page beside it",
+    )
 
     novelty = command("novelty", "measure how distractions sway novelty, on MNIST or Fashion-MNIST")
     add = novelty.add_argument

@@ -10,7 +10,7 @@ from sb3_derl.common.spaces import parts
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 4096, 32 * 2**20
 _FIRST_FIT = 256  # steps; the next comes when their number has doubled
-_MOST_LEVELS = 128  # an input with more values than this is measured, not named
+_MOST_LEVELS = 128  # an input with more values than this is continuous, not categorical
 _CELLS_ACROSS = 12
 _ENOUGH_CHANGES = 64
 _MOST_TESTED = 512
@@ -18,26 +18,50 @@ _WIDE = 64
 _SIGNIFICANT = 5.0  # standard errors
 
 
+class Reservoir:
+    """A sample of steps, in which every step so far has the same chance of being."""
+
+    def __init__(self, capacity: int, rng: np.random.Generator) -> None:
+        self._capacity = capacity
+        self._rng = rng
+        self._columns: list[np.ndarray] = []
+        self.count = 0
+
+    def add(self, *columns: np.ndarray) -> None:
+        """Each of ``columns`` is ``[steps, width]``."""
+        places = self.count + np.arange(len(columns[0]))
+        self.count += len(places)
+        if self.count > self._capacity:
+            drawn = self._rng.random(len(places)) * (places + 1)
+            places = np.where(places < self._capacity, places, drawn).astype(int)
+        if not self._columns:
+            self._columns = [np.zeros((self._capacity, column.shape[1]), np.float32) for column in columns]
+        chosen = np.flatnonzero(places < self._capacity)
+        for kept, column in zip(self._columns, columns, strict=True):
+            kept[places[chosen]] = column[chosen]
+
+    def rows(self) -> tuple[np.ndarray, ...]:
+        return tuple(column[: self.count] for column in self._columns)
+
+    def clear(self) -> None:
+        self.count = 0
+
+
 class Survey:
-    """Keeps a sample of steps, and sorts the inputs into noise, those with a few levels, and measurements.
+    """Keeps a sample of steps, and sorts the inputs into noise, categorical ones and continuous ones.
 
     Noise is an input whose next value goes with no present input and with no action.
     """
 
-    def __init__(
-        self, space: spaces.Space, rng: np.random.Generator, across: int = _CELLS_ACROSS, first_fit: int = _FIRST_FIT
-    ) -> None:
-        self._across = across
+    def __init__(self, space: spaces.Space, rng: np.random.Generator) -> None:
         pieces = leaves(parts(space))
         sizes = [int(np.prod(piece.shape)) for piece in pieces]
-        self._is_named = np.repeat([not isinstance(piece, spaces.Box) for piece in pieces], sizes)
-        self._rng, self.size = rng, sum(sizes)
-        self._capacity = int(np.clip(_SAMPLE_BYTES // (8 * self.size), 8, _SAMPLE_ROWS))
-        self.before, self.actions, self.after = np.zeros((3, 0, 0), np.float32)
-        self._rows = self.count = 0
-        self._fit_at = first_fit
+        self._is_categorical = np.repeat([not isinstance(piece, spaces.Box) for piece in pieces], sizes)
+        self.size = sum(sizes)
+        self._sample = Reservoir(int(np.clip(_SAMPLE_BYTES // (8 * self.size), 8, _SAMPLE_ROWS)), rng)
+        self._fit_at = _FIRST_FIT
         self.is_noise = np.zeros(self.size, bool)
-        #: The width of a cell along each measured input, and 0 for the others.
+        #: The width of a cell along each continuous input, and 0 for the others.
         self.widths = np.zeros(self.size, np.float32)
 
     def flat(self, observations: Observations, count: int) -> np.ndarray:
@@ -46,65 +70,59 @@ class Survey:
 
     def observe(self, before: Observations, actions: np.ndarray, after: Observations, count: int) -> bool:
         """Take in ``count`` steps. True if the inputs are now sorted otherwise."""
-        places = self.count + np.arange(count)
-        self.count += count
-        if self.count > self._capacity:  # every step so far has the same chance of being in the sample
-            places = np.where(places < self._capacity, places, self._rng.random(count) * (places + 1)).astype(int)
-        if len(chosen := (places < self._capacity).nonzero()[0]):
-            new = self.flat(before, count)[chosen], actions.reshape(count, -1)[chosen], self.flat(after, count)[chosen]
-            if not self._rows:
-                self.before, self.actions, self.after = (
-                    np.zeros((self._capacity, x.shape[1]), np.float32) for x in new
-                )
-            self.before[places[chosen]], self.actions[places[chosen]], self.after[places[chosen]] = new
-            self._rows = min(self.count, self._capacity)
-        if self.count < self._fit_at:
+        self._sample.add(self.flat(before, count), actions.reshape(count, -1), self.flat(after, count))
+        if self._sample.count < self._fit_at:
             return False
-        self._fit_at = 2 * self.count
+        self._fit_at = 2 * self._sample.count
         old = self.is_noise, self.widths
         self._fit(*self.sample())
         return not (np.array_equal(old[0], self.is_noise) and np.array_equal(old[1], self.widths))
 
-    def sample(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.before[: self._rows], self.actions[: self._rows], self.after[: self._rows]
+    def sample(self) -> tuple[np.ndarray, ...]:
+        """The sampled steps' flat observations, actions and next observations."""
+        return self._sample.rows()
+
+    def forget_sample(self) -> None:
+        self._fit_at = max(self._fit_at - self._sample.count, _FIRST_FIT)
+        self._sample.clear()
 
     def _fit(self, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> None:
         low, high = after.min(axis=0), after.max(axis=0)
         varying = (high > low).nonzero()[0]
         ordered = np.sort(after[:, varying], axis=0)
         levels = 1 + (ordered[1:] != ordered[:-1]).sum(axis=0)
-        is_measured = (levels > min(_MOST_LEVELS, len(after) // 4)) & ~self._is_named[varying]
+        is_continuous = (levels > min(_MOST_LEVELS, len(after) // 4)) & ~self._is_categorical[varying]
 
         is_unusual = after[:, varying] != ordered[len(after) // 2]
         changes = is_unusual.sum(axis=0)
         causes = np.concatenate([before[:, varying[np.argsort(-changes)[:_MOST_TESTED]]], actions], axis=1)
         self.is_noise = np.zeros(self.size, bool)
         tested = np.array([i for i in np.argsort(-changes)[:_MOST_TESTED] if changes[i] >= _ENOUGH_CHANGES], int)
-        for index in tested[~_goes_with(after[:, varying[tested]], causes) | is_measured[tested]]:
+        for index in tested[~goes_with(after[:, varying[tested]], causes) | is_continuous[tested]]:
             column = varying[index]
-            if is_measured[index]:  # where it rests at one value, as a screen that is off does, that says nothing
+            if is_continuous[index]:  # where it rests at one value, as a screen that is off does, that says nothing
                 rows = is_unusual[:, index] if changes[index] < 0.9 * len(after) else slice(None)
-                self.is_noise[column] = not _goes_with(after[rows, column, None], causes[rows])[0]
+                self.is_noise[column] = not goes_with(after[rows, column, None], causes[rows])[0]
             else:
                 self.is_noise[column] = not _repeats(after[:, column], [*before.T[[column]], *actions.T])
         if self.is_noise[varying].all():  # then nothing can be told from anything else
             self.is_noise[:] = False
 
-        measured = varying[is_measured & ~self.is_noise[varying]]
-        wanted, old = (high - low)[measured].astype(np.float64) / self._across, self.widths[measured]
+        continuous = varying[is_continuous & ~self.is_noise[varying]]
+        wanted, old = (high - low)[continuous].astype(np.float64) / _CELLS_ACROSS, self.widths[continuous]
         self.widths = np.zeros(self.size, np.float32)
-        self.widths[measured] = np.where((old > wanted / 1.5) & (old < wanted * 1.5), old, wanted)
+        self.widths[continuous] = np.where((old > wanted / 1.5) & (old < wanted * 1.5), old, wanted)
 
     def state_dict(self) -> dict[str, Any]:
         """The sample is left out, and starts anew."""
-        return {"is_noise": self.is_noise, "widths": self.widths, "fit_at": self._fit_at - self.count}
+        return {"is_noise": self.is_noise, "widths": self.widths, "fit_at": self._fit_at - self._sample.count}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.is_noise, self.widths, self._fit_at = state["is_noise"], state["widths"], state["fit_at"]
-        self._rows = self.count = 0
+        self._sample.clear()
 
 
-def _goes_with(effects: np.ndarray, causes: np.ndarray) -> np.ndarray:
+def goes_with(effects: np.ndarray, causes: np.ndarray) -> np.ndarray:
     """Whether each column of ``effects`` is correlated with any of ``causes``, beyond chance."""
     effects, causes = ((x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-30) for x in (effects, causes))
     sums, spreads = effects.T @ causes, np.sqrt(np.square(effects).T @ np.square(causes))
@@ -129,8 +147,8 @@ def mixed(keys: np.ndarray) -> np.ndarray:
 class Cells:
     """Gives each observation a 64-bit key in each of several grids.
 
-    A key covers every input with a few levels exactly, a few of the measured ones to a cell's width, and no noise.
-    With nothing measured, one grid is enough.
+    A key covers every input with a few levels exactly, a few of the continuous ones to a cell's width, and no noise.
+    With nothing continuous, one grid is enough.
     """
 
     def __init__(self, survey: Survey, n_grids: int, n_axes: int) -> None:
@@ -139,13 +157,13 @@ class Cells:
 
     def refit(self) -> None:
         survey, rng = self._survey, np.random.default_rng(0)
-        measured = survey.widths.nonzero()[0]
+        continuous = survey.widths.nonzero()[0]
         is_exact = (survey.widths == 0) & ~survey.is_noise
         self._weights = (rng.integers(2**62, size=survey.size).view(np.uint64) | np.uint64(1)) * is_exact
         self._is_exact = self._weights.any()
-        n_grids, n_axes = (self._n_grids, min(self._n_axes, len(measured))) if len(measured) else (1, 0)
-        turns = -(-n_grids * n_axes // max(len(measured), 1))
-        axes = np.concatenate([measured[:0], *(rng.permutation(measured) for _ in range(turns))])
+        n_grids, n_axes = (self._n_grids, min(self._n_axes, len(continuous))) if len(continuous) else (1, 0)
+        turns = -(-n_grids * n_axes // max(len(continuous), 1))
+        axes = np.concatenate([continuous[:0], *(rng.permutation(continuous) for _ in range(turns))])
         self._axes = axes[: n_grids * n_axes].reshape(n_grids, n_axes)
         self._scales, self._offsets = 1 / survey.widths[self._axes], rng.random(self._axes.shape, np.float32)
         self._factors = rng.integers(2**62, size=self._axes.shape).view(np.uint64) | np.uint64(1)

@@ -39,8 +39,9 @@ class _Categories:
 class _Numbers:
     """A Box or MultiBinary space as floats. Images come out channels first, from 0 to 1."""
 
-    def __init__(self, space: Any, device: th.device, normalize: bool, newest_frame: bool) -> None:
+    def __init__(self, space: Any, device: th.device, normalize: bool, newest_frame: bool, is_frozen: bool) -> None:
         self.space, self.device = space, device
+        self._is_frozen = is_frozen
         self._shape = space.shape or (1,)
         self._is_image = is_image_space(space)
         if self._is_image:
@@ -60,7 +61,14 @@ class _Numbers:
 
     def __call__(self, array: np.ndarray) -> th.Tensor:
         tensor = self.floats(array)
-        return tensor if self.stats is None else tensor.sub_(self._mean).div_(self._std).clamp_(-_CLIP, _CLIP)
+        if self.stats is None:
+            return tensor
+        tensor = tensor.sub_(self._mean).div_(self._std)
+        clipped = tensor.clamp(-_CLIP, _CLIP)
+        if not self._is_frozen:
+            return clipped
+        excess = tensor - clipped
+        return clipped + excess.sign() * excess.abs().log1p()
 
     def refresh(self) -> None:
         if self.stats is not None:
@@ -73,13 +81,16 @@ class ObservationEncoder:
 
     :param normalize: standardise Box observations by running statistics, and clip them to +-5.
     :param newest_frame: of an image, keep the last channel, or the last three if they come in threes.
+    :param is_frozen: the statistics will not follow the agent, so what lies beyond +-5 counts by its logarithm.
     """
 
-    def __init__(self, space: spaces.Space, device: th.device, normalize: bool, newest_frame: bool) -> None:
+    def __init__(
+        self, space: spaces.Space, device: th.device, normalize: bool, newest_frame: bool, is_frozen: bool = False
+    ) -> None:
         def encoder(part: spaces.Space) -> _Categories | _Numbers:
             if isinstance(part, spaces.Discrete | spaces.MultiDiscrete):
                 return _Categories(part, device)
-            return _Numbers(part, device, normalize and isinstance(part, spaces.Box), newest_frame)
+            return _Numbers(part, device, normalize and isinstance(part, spaces.Box), newest_frame, is_frozen)
 
         self._parts = each(encoder, parts(space))
         encoded = each(lambda part: part.space, self._parts)

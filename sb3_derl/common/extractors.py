@@ -14,11 +14,14 @@ from torch.nn import functional as F
 
 from sb3_derl.common.arrays import leaves
 from sb3_derl.common.checks import integer
+from sb3_derl.common.patch_extractor import PatchExtractor
 from sb3_derl.common.spaces import is_picture, parts
 
 _NATURE_LAYERS = ((8, 4, 0), (4, 2, 0), (3, 1, 0))  # kernel, stride, padding
 _NATURE_MIN_SIDE = 36
 _SMALL_LAYERS = ((3, 2, 1), (3, 2, 1), (3, 1, 1))
+
+PatchExtractor.__module__ = "sb3_derl"  # saved models name this class, so they use its public name
 
 
 class ConvExtractor(BaseFeaturesExtractor):

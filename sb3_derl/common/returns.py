@@ -95,6 +95,6 @@ CORRECTIONS: dict[str, Correction] = {
     "importance": importance,
     "truncated": truncated,
     "vtrace": vtrace,
-    "optimistic": vtrace,  # and the learner gives positive advantages a weight of 1, once they are centred
+    "optimistic": unbiased,  # and the learner gives positive advantages a weight of 1, once they are centred
     "unbiased": unbiased,
 }

@@ -67,6 +67,8 @@ class Keys:
     :param bins: first put each axis of a float Box on a grid of this many cells between its bounds.
     """
 
+    version = 0
+
     def __init__(self, space: spaces.Space, bins: int | None = None) -> None:
         self._spaces = leaves(parts(space))
         self._bins = None if bins is None else integer("bins", bins, 1, 2**15)

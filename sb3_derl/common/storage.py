@@ -5,13 +5,14 @@ import pickle
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import cloudpickle
 import torch as th
 import xxhash
+from filelock import FileLock, Timeout
 
 #: Raise this when stored data changes, and convert the older data where it is read.
 FORMAT_VERSION = 3
@@ -33,17 +34,38 @@ def atomic_write(path: File, default_suffix: str = "") -> Iterator[File]:
         yield path
         return
     target = Path(path)
-    target = (target if target.suffix else target.with_name(target.name + default_suffix)).resolve()
+    # A name with a dot may be that of a folder too, as rl-zoo's is for an environment such as Cue0.5-v0.
+    if not target.suffix or target.is_dir():
+        target = target.with_name(target.name + default_suffix)
+    target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    _clear_partial_files(target.parent)
+    with _writing(target.with_name(f".{uuid.uuid4().hex}.partial")) as partial:
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
+
+
+@contextmanager
+def _writing(partial: Path) -> Iterator[Path]:
+    """Own a partial file, and leave nothing of it behind. The system frees the lock if this process is killed."""
+    lock = partial.with_suffix(".lock")
+    held = FileLock(lock, timeout=0).acquire()
+    try:
+        with held:
+            yield partial
     finally:
         partial.unlink(missing_ok=True)
+        lock.unlink(missing_ok=True)
+
+
+def _clear_partial_files(folder: Path) -> None:
+    """Remove what killed processes left. A file that is still being written, or is another user's, stays."""
+    for partial in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
+        with suppress(Timeout, PermissionError), _writing(partial):
+            pass
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """Whole episodes, put together from rollouts. The scheduler, self-imitation and the diagnosis all read these."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from gymnasium import spaces
@@ -17,8 +18,14 @@ from sb3_derl.data.transitions import Transitions
 MAX_STEPS = 1_000
 _OPEN_BYTES = 192 * 2**20
 _EPISODE_BYTES = 4 * 2**20
-#: Gives the identity of each of so many observations.
-StateKeys = Callable[[Observations, int], list[Any]]
+
+
+class StateKeys(Protocol):
+    #: Rises whenever states get other keys.
+    version: int
+
+    def __call__(self, observations: Observations, count: int, /) -> list[Any]:
+        """The identity of each of ``count`` observations."""
 
 
 class Role(NamedTuple):
@@ -26,11 +33,13 @@ class Role(NamedTuple):
 
     :param exploits: the exploiter acts, and not the explorer.
     :param is_alone: no strategy may take part.
-    :param has_strategy: one does.
+    :param strategy: the name of the one that the scheduler chose, among those whose setting is ``"auto"``.
+    :param has_strategy: some strategy does take part.
     """
 
     exploits: bool = False
     is_alone: bool = False
+    strategy: str | None = None
     has_strategy: bool = False
 
 
@@ -58,6 +67,9 @@ class Episode:
     pieces: list[Piece] = field(default_factory=list)
     length: int = 0
     task_return: float = 0.0
+    #: Its best reward for one step.
+    peak: float = -math.inf
+    bonus: float = 0.0
     #: Its last step's place in the batch that ended it.
     last_step: int = 0
     #: What its last step's ``info["is_success"]`` said, if anything.
@@ -117,16 +129,20 @@ class EpisodeLog:
         raw: Transitions,
         infos: Sequence[Sequence[dict[str, Any]]] = (),
         roles: Sequence[Sequence[Role]] = (),
+        bonus: np.ndarray | None = None,
     ) -> list[Episode]:
         """Take in the next steps, and return the episodes that they end, environment by environment."""
         ended = []
         roles_by_env = list(zip(*roles, strict=True))
+        bonuses = (np.zeros_like(raw.rewards) if bonus is None else bonus).T.tolist()
         for env, (dones, rewards) in enumerate(zip(raw.dones.T.tolist(), raw.rewards.T.tolist(), strict=True)):
             start = 0
             for stop in [step + 1 for step, done in enumerate(dones) if done or step == len(dones) - 1]:
                 episode = self._open[env]
                 episode.length += stop - start
                 episode.task_return += sum(rewards[start:stop])
+                episode.peak = max(episode.peak, *rewards[start:stop])
+                episode.bonus += sum(bonuses[env][start:stop])
                 if roles_by_env:
                     episode.role_steps.update(roles_by_env[env][start:stop])
                 if episode.max_steps:

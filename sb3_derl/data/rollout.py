@@ -1,13 +1,13 @@
 """What a learner is given: the steps of several environments, and sequences cut from them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_derl.common.arrays import Observations, each, flatten, join, take
-from sb3_derl.data.transitions import Transitions, join_steps
+from sb3_derl.common.arrays import Observations, each, flatten, take
+from sb3_derl.data.transitions import Transitions
 
 #: By a learner's role, the state of its recurrent policy. A feed-forward policy has none.
 States = dict[str, np.ndarray]
@@ -69,15 +69,18 @@ class Rollout:
         return Sequences(observations, np.zeros(np.count_nonzero(chosen), bool), take(self.next_states, chosen))
 
 
-def join_rollouts(parts: Sequence[Rollout]) -> Rollout:
-    if len(parts) == 1:
-        return parts[0]
-    return replace(
-        parts[-1],
-        steps=join_steps([part.steps for part in parts]),
-        log_probs=join([part.log_probs for part in parts]),
-        episode_starts=join([part.episode_starts for part in parts]),
-        is_scripted=join([part.is_scripted for part in parts]),
-        states=join([part.states for part in parts]),
-        next_states=join([part.next_states for part in parts]),
-    )
+def _map(function: Callable[..., Any], *rollouts: Rollout) -> Rollout:
+    """Apply ``function`` to each array with the axes ``[steps, n_envs]``, of all ``rollouts`` at once."""
+    steps = (each(function, *fields) for fields in zip(*(vars(own.steps).values() for own in rollouts), strict=True))
+    names = ("log_probs", "episode_starts", "is_scripted", "states", "next_states")
+    others = {name: each(function, *(vars(own)[name] for own in rollouts)) for name in names}
+    return replace(rollouts[-1], steps=Transitions(*steps), **others)
+
+
+def take_rollout(rollout: Rollout, index: Any) -> Rollout:
+    return _map(lambda array: array[index], rollout)
+
+
+def join_rollouts(parts: Sequence[Rollout], axis: int = 0) -> Rollout:
+    """One after another, or with ``axis=1`` side by side."""
+    return parts[0] if len(parts) == 1 else _map(lambda *arrays: np.concatenate(arrays, axis=axis), *parts)

@@ -1,75 +1,102 @@
 """How many different states a run has been in."""
 
 import math
-import zlib
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
-from sb3_derl.common.arrays import Observations, each
-from sb3_derl.common.cells import Cells, Survey
-from sb3_derl.common.spaces import is_picture, parts
+from sb3_derl.common.arrays import flatten
+from sb3_derl.common.states import StateEncoder
+from sb3_derl.data.transitions import Transitions, join_steps
 
 _BITS = 22
-_SETTLED = 2048  # steps, after which the cells stay as they are
-_AXES, _CELLS_ACROSS = 4, 6
-_THUMBNAIL, _SHADES = 12, 8
-
-
-def _thumbnail(space: Any, images: np.ndarray) -> np.ndarray:
-    """A few pixels in a few shades, as in Go-Explore."""
-    if not is_picture(space):
-        return images
-    steps = [max(side // _THUMBNAIL, 1) if side > 4 else 1 for side in space.shape]
-    small = images[:, steps[0] // 2 :: steps[0], steps[1] // 2 :: steps[1], steps[2] // 2 :: steps[2]]
-    return np.floor(small * np.float32(_SHADES / min(float(space.high.max()), 256)))
+_RARE = 2  # visits
+_BATCH = 256  # steps that are counted at once
 
 
 class Coverage:
-    """Counts cells in a bitmap of 4 MiB, and allows for collisions (Whang et al., 1990)."""
+    """Counts cells in a table of 4 MiB, as the mean over the grids, and allows for collisions (Whang et al., 1990).
 
-    def __init__(self, space: spaces.Space) -> None:
-        self._parts = parts(space)
-        small = each(lambda part: _thumbnail(part, np.zeros((1, *part.shape)))[0].shape, self._parts)
-        named = each(lambda part, shape: spaces.MultiBinary(shape) if is_picture(part) else part, self._parts, small)
-        self.survey = Survey(
-            spaces.Dict(named) if isinstance(named, dict) else named, np.random.default_rng(0), _CELLS_ACROSS, 1
-        )
-        self._cells = Cells(self.survey, 1, _AXES)
-        self._seen, self._set_bits = np.zeros(2**_BITS, bool), 0
-        self._steps = self.count = 0
+    :param trains_encoder: false where a reward does that.
+    """
 
-    def add(self, before: Observations, actions: np.ndarray, after: Observations) -> None:
-        """Steps along one axis."""
-        before, after = (each(_thumbnail, self._parts, x) for x in (before, after))
-        if self._steps < _SETTLED and self.survey.observe(before, actions, after, len(actions)):
-            self._cells.refit()
-            self._seen[:], self._set_bits = False, 0
-            self._mark(self.survey.sample()[0])
-            self._mark(self.survey.sample()[2])
-        if not self._steps:
-            self._mark(self.survey.flat(before, len(actions)))
-        self._steps += len(actions)
-        self._mark(self.survey.flat(after, len(actions)))
-        free = max(len(self._seen) - self._set_bits, 1)
-        self.count = max(self.count, round(len(self._seen) * math.log(len(self._seen) / free)))
+    def __init__(self, encoder: StateEncoder, trains_encoder: bool = True) -> None:
+        self.encoder = encoder
+        self._trains_encoder = trains_encoder
+        self._version = encoder.version
+        self._visits = np.zeros(2**_BITS, np.uint8)  # up to one more than a rare cell has
+        self._cells = 0
+        self._waiting: list[Transitions] = []
+        self._waiting_steps = 0
+        self.steps = 0
+        #: It never falls, though the cells may change.
+        self.count = 0
+        #: The cells that were new when first seen. After a change of the cells, all but the sampled ones are new again.
+        self.discoveries = 0.0
 
-    def _mark(self, rows: np.ndarray) -> None:
-        places = (self._cells(rows)[:, 0] >> np.uint64(64 - _BITS)).view(np.int64)
-        places = places[~self._seen[places]]
-        if len(places):
-            self._seen[places] = True
-            self._set_bits += len(np.unique(places))
+    def add(self, steps: Transitions) -> None:
+        self._waiting.append(steps)
+        self._waiting_steps += steps.rewards.size
+        if self._waiting_steps >= _BATCH:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        if not self._waiting:
+            return
+        steps, count, encoder = join_steps(self._waiting), self._waiting_steps, self.encoder
+        self._waiting = []
+        self._waiting_steps = 0
+        before = encoder.selected(flatten(steps.observations), count)
+        after = encoder.selected(flatten(steps.next_observations), count)
+        if self._trains_encoder:
+            encoder.observe(before, flatten(steps.actions), after, count)
+        if encoder.version != self._version:
+            self._version = encoder.version
+            self._visits[:] = 0
+            self._cells = 0
+            self._mark(np.concatenate(encoder.survey.sample()[::2]))
+        if not self.steps:
+            self._mark(encoder.rows(before, count))
+        self.steps += count
+        self.discoveries += self._mark(encoder.rows(after, count))
+
+    def _mark(self, rows: np.ndarray) -> float:
+        """Returns how many of their cells are new."""
+        keys = self.encoder.coarse_keys(rows)
+        places = (keys.ravel() >> np.uint64(64 - _BITS)).view(np.int64)
+        places, visits = np.unique(places[self._visits[places] <= _RARE], return_counts=True)
+        new = int(np.count_nonzero(self._visits[places] == 0))
+        self._visits[places] = np.minimum(self._visits[places] + visits, _RARE + 1)
+        self._cells += new
+        size = len(self._visits)
+        self.count = max(self.count, round(size * math.log(size / max(size - self._cells, 1)) / keys.shape[1]))
+        return new / keys.shape[1]
+
+    @property
+    def rare_share(self) -> float:
+        """The share of the cells that were seen only once or twice. While there are such, there are unseen ones too."""
+        return 1 - int(np.count_nonzero(self._visits > _RARE)) / self._cells if self._cells else 1.0
 
     def state_dict(self) -> dict[str, Any]:
-        seen = zlib.compress(np.packbits(self._seen).tobytes(), 1)
-        steps = self._steps and max(self._steps, _SETTLED)  # the survey's sample is not saved, so the cells must stay
-        return {"survey": self.survey.state_dict(), "seen": seen, "steps": steps, "count": self.count}
+        self.catch_up()
+        places = np.flatnonzero(self._visits).astype(np.int32)
+        return {
+            "encoder": self.encoder.state_dict() if self._trains_encoder else None,
+            "places": places,
+            "visits": self._visits[places],
+            "steps": self.steps,
+            "count": self.count,
+            "discoveries": self.discoveries,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.survey.load_state_dict(state["survey"])
-        self._cells.refit()
-        self._seen = np.unpackbits(np.frombuffer(zlib.decompress(state["seen"]), np.uint8)).view(bool)
-        self._set_bits, self.count = int(self._seen.sum()), state["count"]
-        self._steps = state["steps"]
+        self.steps = state["steps"]
+        self.count = state["count"]
+        if "encoder" not in state:  # version 1.1 had other cells, so only its count goes on
+            return
+        if state["encoder"] and self._trains_encoder:
+            self.encoder.load_state_dict(state["encoder"])
+        self._version = self.encoder.version
+        self._visits[state["places"]] = state["visits"]
+        self._cells = len(state["places"])
+        self.discoveries = state["discoveries"]

@@ -1,29 +1,39 @@
-"""A run's history in a few sentences."""
+"""A run's history in a few sentences. docs/diagnosis.md gives each verdict's condition."""
 
 import math
 import textwrap
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_derl.common.storage import check_stamp
+from sb3_derl.diagnostics import advice
+from sb3_derl.diagnostics.evidence import Evidence, evidence_of
+from sb3_derl.diagnostics.greedy import greedy_episodes, harmless_copy
+from sb3_derl.diagnostics.record import STATE, current
 
-#: The attribute of a stock model that holds what was watched, and so a name in saved files.
-STATE = "exploration_state"
-KIND = "record of exploration"
-_WINDOWS = 8
-_FEWEST_EPISODES = 5
-_LEARNED_SHARE = 0.5
-_UNFADED, _DEAD, _TINY, _DROWNED = 0.7, 0.01, 0.002, 3.0
+#: Success is at least this share of episodes rewarded. Where the task does not say, the policy must also have come
+#: this far toward the best episode, to a return that at most this share of untrained episodes reached.
+_SUCCESS_SHARE = 0.85
+_CLOSE = 0.75
+_BY_CHANCE = 0.1
+#: A rise counts from this share of the way from the untrained mean to the best episode.
+_LEAST_RISE = 0.04
+#: States are still being found while this share of them was seen only once or twice.
+_RARE_STATES = 0.02
+_STEPS_FOR_PICTURES = 100_000
+_UNFADED, _DEAD, _DROWNED = 0.7, 0.01, 3.0
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     """What :func:`diagnose` found. It prints as text.
 
-    :param verdict: ``"healthy"``, ``"never_found"``, ``"not_learned"``, ``"lost"``, ``"bonus_does_not_fade"``,
-        ``"bonus_died"``, ``"bonus_drowns_reward"``, or ``"unknown"`` if there is too little to go on.
+    :param verdict: ``"healthy"``, ``"improving"``, ``"plateau"``, ``"never_found"``, ``"never_succeeded"``,
+        ``"not_learned"``, ``"lost"``, ``"greedy_fails"``, ``"bonus_does_not_fade"``, ``"bonus_died"``,
+        ``"bonus_drowns_reward"``, or ``"unknown"`` if it is too early to tell.
     :param finding: what happened, with the figures that show it.
     :param advice: what to change.
     """
@@ -33,177 +43,155 @@ class Diagnosis:
     advice: str
 
     def __str__(self) -> str:
-        return "\n".join(textwrap.fill(part, 100, break_on_hyphens=False) for part in (self.finding, self.advice))
+        return f"{textwrap.fill(self.finding, 100, break_on_hyphens=False)}\n{self.advice}"
 
     __repr__ = __str__
 
 
-class _Window(NamedTuple):
-    end: int
-    mean: float
-    error: float  # of the mean
-    share: float
-
-
-def diagnose(model: Any) -> Diagnosis:
-    """Say how a model's exploration went, and what to try next.
+def diagnose(model: Any, env: gym.Env | VecEnv | None = None) -> Diagnosis:
+    """Say how a model's training went, and what to try next. It changes neither the model nor its environments.
 
     :param model: one of our algorithms, or a stock one that trained with ``ExplorationCallback``. It may be loaded.
+    :param env: where to play ten greedy episodes, wrapped as in training. By default that is a copy of the model's own
+        environments, if they run in this process and have nothing to ``close``.
     """
     state = getattr(model, STATE, None)
-    return diagnosis_of(state if isinstance(state, dict | None) else state.state_dict())
+    if state is None:
+        return diagnosis_of(None)
+    state = current(state if isinstance(state, dict) else state.state_dict())
+    played = DummyVecEnv([lambda: env]) if isinstance(env, gym.Env) else env or harmless_copy(model.get_env())
+    can_play = played is not None and state["episodes"]["count"]
+    return diagnosis_of(state, greedy_episodes(model, played, state["facts"].get("uses_masks")) if can_play else None)  # type: ignore[arg-type]
 
 
-def _windows(state: dict[str, Any]) -> list[_Window]:
-    """The main learner's episodes, in stretches that each have enough. Without any, the explorer's stand in.
-
-    The first stretch is only the very start, since a quick learner may be done within a full one.
-    """
-    history = state["history"]
-    own = history["own"].sum() >= 2 * _FEWEST_EPISODES
-    names = (
-        ("own", "own_return", "own_square", "own_rewarded") if own else ("episodes", "return", "own_square", "rewarded")
-    )
-    rows, ends = np.column_stack([history[name] for name in names]), (state["periods"] + 1) * state["period"]
-    windows, sums, end = [], np.zeros(4), state["steps"]
-    for index in reversed(range(len(rows))):  # from the end, so that the last stretch is a full one
-        sums = sums + rows[index]
-        start = ends[index] - state["period"]
-        if sums[0] >= _FEWEST_EPISODES and (end - start >= history["steps"].sum() / _WINDOWS or not index):
-            windows.append(_window(end, sums))
-            sums, end = np.zeros(4), int(start)
-    if windows:
-        totals = rows.cumsum(axis=0)
-        index = int(np.argmax(totals[:, 0] >= min(2 * _FEWEST_EPISODES, totals[-1, 0])))
-        windows.append(_window(int(ends[index]), totals[index]))
-    return windows[::-1]
+def diagnosis_of(state: dict[str, Any] | None, greedy: list[tuple[float, float]] | None = None) -> Diagnosis:
+    """Without ``greedy`` episodes, the last evaluation that an ``EvalCallback`` logged stands in for them."""
+    if state is None:
+        line = "Record it: model.learn(..., callback=ExplorationCallback())"
+        return Diagnosis("unknown", "Nothing was recorded of this model's training.", line)
+    state = current(state)
+    recent = [(mean, success) for step, mean, success in state["evaluations"][-1:] if step >= 0.75 * state["steps"]]
+    evidence = evidence_of(state, greedy or recent)
+    if evidence is None:
+        finding = f"It is too early to tell: too few episodes have ended in {state['steps']:,} steps."
+        return Diagnosis("unknown", finding, advice.longer(state["steps"], "There is too little to go on"))
+    task = _of_the_task(evidence, state)
+    if task.verdict in ("healthy", "improving", "lost", "greedy_fails") or not state["facts"].get("reward"):
+        return task
+    return _of_the_bonus(state, evidence, task) or task
 
 
-def _window(end: int, sums: np.ndarray) -> _Window:
-    count, (mean, square, share) = sums[0], (sums[1:] / sums[0]).tolist()
-    return _Window(end, mean, math.sqrt(max(square - mean**2, 0) / count), share)
+def _figures(run: Evidence) -> str:
+    measure = "reward for a step" if run.is_endless else "return"
+    text = f"The mean {measure} went from {run.first.value:.3g}, untrained, to {run.last.value:.3g}"
+    text += "." if run.is_endless else f", and the best episode had {run.best:.3g}."
+    if run.tells_success:
+        text += f" Of the last training episodes, {run.sampled_share:.0%} succeeded."
+    return text + (f" The greedy policy scores {run.greedy.value:.3g}." if run.greedy else "")
+
+
+def _of_the_task(run: Evidence, state: dict[str, Any]) -> Diagnosis:
+    facts, figures = state["facts"], _figures(run)
+    has_unexplored = state["rare_share"] > _RARE_STATES
+    is_rising = run.later.exceeds(run.earlier)
+    is_rising = is_rising and run.later.value - run.earlier.value > _LEAST_RISE * (run.best - run.first.value)
+
+    gain = run.highest.value - run.first.value
+    if (
+        run.highest.exceeds(run.first, 4)
+        and run.highest.exceeds(run.last, 4)
+        and run.level < run.first.value + gain / 2
+    ):
+        finding = f"The task was learned, and then lost: the mean reached {run.highest.value:.3g} by step "
+        return Diagnosis("lost", f"{finding}{run.highest_step:,}. {figures}", advice.after_a_loss(facts))
+    if _greedy_fails(run):
+        finding = (
+            f"The sampled policy is rewarded in {run.sampled_share:.0%} of its episodes, and the greedy one fails."
+        )
+        return Diagnosis("greedy_fails", f"{finding} {figures}", advice.sampling())
+    if _has_succeeded(run, has_unexplored, is_rising):
+        caveat = "" if run.tells_success else ' The task gives no info["is_success"], so a better return may exist.'
+        return Diagnosis("healthy", f"The run looks healthy. {figures}{caveat}", "Nothing needs changing.")
+    if (line := advice.higher_rate(facts)) and not run.has_improved:
+        return Diagnosis("not_learned", f"The policy is not learning. {figures}", line)
+
+    # Avoiding costs raises a return too, so a rise counts only once some episode has been rewarded.
+    if is_rising and (run.rewarded_episodes or not (run.tells_success or has_unexplored)):
+        line = advice.longer(run.steps, "It has not levelled off")
+        return Diagnosis("improving", f"The return is still rising. {figures}", line)
+    if facts.get("has_pictures") and run.steps < _STEPS_FOR_PICTURES:
+        finding = f"It is too early to tell: {run.steps:,} steps are few for learning from pictures. {figures}"
+        return Diagnosis("unknown", finding, advice.longer(max(run.steps, _STEPS_FOR_PICTURES // 2), "It needs more"))
+
+    explore = advice.hindsight(facts) or advice.exploration(facts)
+    if explore is None and has_unexplored:
+        explore = advice.longer(run.steps, "It is still finding new states")
+    remember = advice.memory(facts) if state["has_hidden_state"] else None
+    covered = f"The run covered {state['coverage']['count']:,} states."
+    if not run.rewarded_episodes and run.tells_success:
+        finding = f"The agent never succeeded, in {run.episodes:,} episodes. {figures} {covered}"
+        verdict = "never_succeeded" if run.returns_vary else "never_found"
+        return Diagnosis(verdict, finding, explore or remember or advice.NOTHING_KNOWN)
+    if not run.rewarded_episodes and (not run.returns_vary or (run.has_improved and has_unexplored)):
+        finding = f"The reward was never found: in {run.steps:,} steps, nothing paid more than it did at the start."
+        return Diagnosis("never_found", f"{finding} {figures} {covered}", explore or remember or advice.NOTHING_KNOWN)
+    if remember:
+        finding = "The return is on a plateau, and what happens next depends on things that the agent no longer sees."
+        return Diagnosis("plateau", f"{finding} {figures}", remember)
+    if run.has_improved and (run.sampled_share > _BY_CHANCE or not has_unexplored or run.untrained_share > _BY_CHANCE):
+        finding = (
+            "The return has improved and reached a plateau, which may or may not be the best that the task allows."
+        )
+        return Diagnosis("plateau", f"{finding} {figures}", explore or advice.NOTHING_KNOWN)
+    finding = f"The policy is not learning to do what its best episodes did. {figures}"
+    return Diagnosis("not_learned", finding, explore or advice.NOTHING_KNOWN)
+
+
+def _greedy_fails(run: Evidence) -> bool:
+    if run.greedy is None or run.sampled_share < 0.25 or not run.last.exceeds(run.greedy):
+        return False
+    floor = min(run.first.value, run.last.value)
+    return run.greedy.value <= floor + (run.last.value - floor) / 2
+
+
+def _has_succeeded(run: Evidence, has_unexplored: bool, is_rising: bool) -> bool:
+    if run.tells_success:
+        return run.rewarded_share >= _SUCCESS_SHARE
+    # With every state well known, a policy that only does more of what always paid has nothing left to find.
+    got_further = run.rewarded_share >= _SUCCESS_SHARE or not (has_unexplored or run.rewarded_episodes)
+    is_close = run.closeness >= (0.95 if is_rising else _CLOSE)
+    return run.has_improved and got_further and is_close and run.untrained_share <= _BY_CHANCE
 
 
 def _bonus_sizes(history: dict[str, np.ndarray], column: str) -> tuple[float, float, float]:
     """Its root mean square in the first stretch, at its peak, and in the last."""
-    stretches = np.array_split(np.arange(len(history["steps"])), min(2 * _WINDOWS, len(history["steps"])))
+    stretches = np.array_split(np.arange(len(history["steps"])), min(16, len(history["steps"])))
     sizes = [math.sqrt(history[column][own].sum() / history["steps"][own].sum()) for own in stretches]
     return sizes[0], max(sizes), float(np.mean(sizes[-2:]))
 
 
-def diagnosis_of(state: dict[str, Any] | None) -> Diagnosis:
-    if state is None:
-        advice = "Train with callback=ExplorationCallback(), or with one of the decoupled algorithms."
-        return Diagnosis("unknown", "Nothing was recorded of this model's exploration.", advice)
-    check_stamp(state, KIND, f"The model's {STATE}")
-    windows = _windows(state) if len(state["periods"]) else []
-    if not windows and (state["first_reward_step"] is not None or not len(state["periods"])):
-        return Diagnosis("unknown", f"Too few episodes have ended in {state['steps']:,} steps.", "Train for longer.")
-    task = _of_the_task(state, windows)
-    if task.verdict == "healthy" or not state["facts"].get("reward"):
-        return task
-    return _of_the_bonus(state, task) or task
-
-
-def _of_the_task(state: dict[str, Any], windows: list[_Window]) -> Diagnosis:
+def _of_the_bonus(state: dict[str, Any], run: Evidence, task: Diagnosis) -> Diagnosis | None:
+    """A fault of a bonus that the user has chosen or weighted, which would explain what went wrong with the task."""
     facts, history = state["facts"], state["history"]
-    episodes, rewarded, found = (
-        int(history["episodes"].sum()),
-        int(history["rewarded"].sum()),
-        state["first_reward_step"],
-    )
-    ours = facts.get("counterpart", "DePPO")
-    if found is None:
-        coverage = np.maximum.accumulate(history["coverage"])
-        growth = coverage[-1] - coverage[len(coverage) * 3 // 4 - 1]
-        finding = (
-            f"The reward was never found: none of {episodes:,} episodes in {state['steps']:,} steps was rewarded. "
-            f"The run covered {coverage[-1]:,.0f} states, {growth:,.0f} of them new in its last quarter."
+    start, _, end = _bonus_sizes(history, "bonus")
+    _, peak, weighted = _bonus_sizes(history, "weighted")
+    has_own_weight = not facts.get("automatic")
+    use_auto = 'Let it choose the weight: intrinsic_coef="auto"'
+
+    for_an_episode = weighted * run.steps / max(run.episodes, 1)
+    gain = run.best - run.first.value
+    if has_own_weight and not facts.get("decoupled") and run.rewarded_episodes and for_an_episode > _DROWNED * gain:
+        finding = f"The bonus drowns the task's reward: an episode gets about {for_an_episode:.3g} of it, "
+        return Diagnosis(
+            "bonus_drowns_reward", f"{finding}and gains {gain:.3g} by succeeding. {task.finding}", use_auto
         )
-        if not facts.get("decoupled"):
-            advice = f"Change {facts.get('algorithm', 'the algorithm')}( to {ours}(, which explores."
-            advice += "" if facts.get("reward") else " Or keep it, and pass callback=IntrinsicRewardCallback()."
-        elif not facts.get("reward"):
-            advice = 'Give the explorer a bonus: intrinsic_reward="auto".'
-        elif growth > 0.02 * coverage[-1]:
-            advice = "It is still finding new states, so raise total_timesteps. " + _NARROW
-        else:
-            advice = "It has stopped finding new states. Check that the reward can be reached, then raise repeat_prob."
-        return Diagnosis("never_found", finding, advice)
-
-    first, last, best = windows[0], windows[-1], max(windows, key=lambda window: window.mean)
-    who = "The exploiter's" if facts.get("decoupled") and history["own"].sum() >= 2 * _FEWEST_EPISODES else "The"
-    low = min(window.mean for window in windows)
-    if best.share >= _LEARNED_SHARE and best.mean - last.mean > max(
-        0.5 * (best.mean - low), 3 * math.hypot(best.error, last.error), 0.1 * abs(best.mean)
-    ):
-        finding = (
-            f"The task was learned, and then lost. {who} mean return reached {best.mean:.3g} by step {best.end:,}, "
-            f"and ended at {last.mean:.3g}."
-        )
-        return Diagnosis("lost", finding, "Lower learning_rate, and keep the best model with EvalCallback.")
-    has_risen = last.mean - first.mean > 2 * math.hypot(first.error, last.error)
-    is_steady = last.error * math.sqrt(_FEWEST_EPISODES) < 0.02 * abs(last.mean) and last.mean > 0
-    if last.share >= _LEARNED_SHARE and (has_risen or is_steady):
-        finding = (
-            f"The run looks healthy. The reward was first found at step {found:,}. {who} mean return went from "
-            f"{first.mean:.3g} to {last.mean:.3g}, and {last.share:.0%} of the last episodes were rewarded."
-        )
-        return Diagnosis("healthy", finding, "Nothing needs changing. If the task allows more, raise total_timesteps.")
-    finding = (
-        f"The reward was found, first at step {found:,} and in {rewarded:,} of {episodes:,} episodes, but not learned. "
-        f"{who} mean return went from {first.mean:.3g} to {last.mean:.3g}, with {last.share:.0%} rewarded at the end."
-    )
-    if has_risen:
-        advice = "It is still rising, so raise total_timesteps."
-    elif facts.get("learning_rate", 1) < 1e-4:
-        advice = f"Raise learning_rate, which is {facts['learning_rate']:g}."
-    elif facts.get("decoupled"):
-        advice = "Raise imitation_coef or exploiter_share, so that the exploiter learns more from those episodes."
-    else:
-        advice = f"Change {facts.get('algorithm', 'the algorithm')}( to {ours}(, which learns more from rare rewards."
-    return Diagnosis("not_learned", finding, advice)
-
-
-_NARROW = 'If only some inputs matter, name them: intrinsic_reward_kwargs={"inputs": [...]}.'
-
-
-def _of_the_bonus(state: dict[str, Any], task: Diagnosis) -> Diagnosis | None:
-    """A fault of the bonus that would explain what went wrong with the task."""
-    facts, history = state["facts"], state["history"]
-    (start, _, end), (_, peak, weighted) = _bonus_sizes(history, "bonus"), _bonus_sizes(history, "weighted")
-    if history["rewarded"].sum() and not facts.get("decoupled"):
-        rewarded, others = history["rewarded"].sum(), history["episodes"].sum() - history["rewarded"].sum()
-        usual = (history["return"].sum() - history["paid"].sum()) / others if others else 0.0
-        gain, each = (
-            abs(history["paid"].sum() / rewarded - usual),
-            weighted * history["steps"].sum() / history["episodes"].sum(),
-        )
-        if each > _DROWNED * gain and not facts.get("automatic"):
-            finding = f"The bonus drowns the task's reward: an episode gets about {each:.3g} of it, "
-            finding += f"and gains {gain:.3g} by succeeding."
-            return Diagnosis("bonus_drowns_reward", f"{finding} {task.finding}", 'Set intrinsic_coef="auto".')
-    if task.verdict == "lost":
-        return None
-    if task.verdict == "never_found" and weighted < max(_DEAD * peak, _TINY):
+    if has_own_weight and not run.rewarded_episodes and weighted < _DEAD * peak:
         finding = f"The bonus died: with its weight, it fell from {peak:.2g} a step to {weighted:.2g}."
-        if end >= max(_DEAD * start, _TINY):
-            advice = "Raise intrinsic_coef, and keep it from falling so soon."
-        else:
-            advice = (
-                'Use intrinsic_reward="auto" with no settings, or lower the increment or learning_rate of this one.'
-            )
-        return Diagnosis("bonus_died", f"{finding} {task.finding}", advice)
+        return Diagnosis("bonus_died", f"{finding} {task.finding}", use_auto)
     noisy = state["noisy_inputs"]
-    if end > _UNFADED * start and facts.get("fades") and history["steps"].sum() >= 2000:
-        finding = (
-            f"The bonus does not fade, as happens with noise: it began at {start:.2g} a step, and ended at {end:.2g}."
-        )
-        if noisy and facts["reward"] != "adaptive_count":
-            listed = ", ".join(map(str, noisy[:8])) + ", ..." * (len(noisy) > 8)
-            finding += f" Nothing predicts inputs {listed}."
-            advice = 'Use intrinsic_reward="auto" with no settings, which leaves such inputs out.'
-        else:
-            advice = f'{_NARROW} For noisy images, try intrinsic_reward="noveld".'
-        return Diagnosis("bonus_does_not_fade", f"{finding} {task.finding}", advice)
+    if noisy and facts["reward"] != "adaptive_count" and facts.get("fades") and end > _UNFADED * start:
+        listed = ", ".join(map(str, noisy[:8])) + ", ..." * (len(noisy) > 8)
+        finding = f"The bonus does not fade: it began at {start:.2g} a step, and ended at {end:.2g}."
+        line = 'Use the reward that leaves noise out: intrinsic_reward="auto", intrinsic_reward_kwargs=None'
+        return Diagnosis("bonus_does_not_fade", f"{finding} Inputs {listed} are noise. {task.finding}", line)
     return None

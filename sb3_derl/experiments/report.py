@@ -17,12 +17,14 @@ from sb3_derl.experiments.results import (
     tables,
     write_summary,
 )
-from sb3_derl.experiments.run_report import run_report, runs_in
+from sb3_derl.experiments.run_report import model_report, run_report, runs_in
 
 _NOTE = "Bands and ± are one standard deviation over seeds. A dotted line marks a task's mark or optimum."
 
 
 def report(folder: Path) -> None:
+    if folder.is_file():
+        return model_report(folder)
     runs = [] if (folder / MANIFEST).is_file() else runs_in(folder)
     if len(runs) > 1:
         raise ValueError(f"{folder} holds {len(runs)} training runs. Name one of them, such as {runs[-1]}")

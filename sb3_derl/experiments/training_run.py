@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import math
 import os
 import tempfile
@@ -12,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import yaml
 from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
@@ -76,7 +76,8 @@ class _EvaluateEvenly(BaseCallback):
 
 def _train(settings: dict[str, Any], folder: Path, manager: type[Manager], *flags: str) -> None:
     conf = folder / "hyperparams.yml"
-    conf.write_text(yaml.safe_dump({settings["env"]: settings["hyperparams"]}), encoding="utf-8")
+    # JSON is YAML too, and quotes all text, so none is taken for a number.
+    conf.write_text(json.dumps({settings["env"]: settings["hyperparams"]}, indent=2, ensure_ascii=False), "utf-8")
     argv = ["--algo", settings["algo"], "--env", settings["env"], "--seed", str(settings["seed"]), "-conf", str(conf)]
     argv += ["-f", str(folder), "--verbose", "0", "--eval-episodes", str(settings["n_eval_episodes"]), *flags]
     if changes := settings.get("eval_env_kwargs"):

@@ -47,7 +47,7 @@ class Strategy(ABC):
     def is_on(self) -> bool: ...
 
     @abstractmethod
-    def begin(self, env: int, start: Observations | None, exploits: bool) -> bool:
+    def begin(self, env: int, start: Observations | None, role: Role) -> bool:
         """Whether it takes part in the episode that begins at ``start``. With ``None``, a long one goes on."""
 
     @abstractmethod
@@ -113,12 +113,12 @@ class Behaviour:
             self._role_began[env] = self._clock
             if not self.is_mixed:
                 continue
-            role = self._scheduler.choose(self._random.rng, roles[:env] + roles[env + 1 :])
+            role = self._scheduler.choose(self._random.rng)
             self._taking_part[env] = []
             if not role.is_alone:
                 start = None if raw_observations is None else take(raw_observations, [env])
-                self._taking_part[env] = [own for own in strategies if own.begin(env, start, role.exploits)][::-1]
-            roles[env] = Role(role.exploits, role.is_alone, bool(self._taking_part[env]))
+                self._taking_part[env] = [own for own in strategies if own.begin(env, start, role)][::-1]
+            roles[env] = role._replace(has_strategy=bool(self._taking_part[env]))
         self._set_roles(roles)
 
     def see(self, episodes: list[Episode]) -> None:

@@ -8,12 +8,12 @@ from stable_baselines3.common.type_aliases import Schedule
 from sb3_derl.common.checks import choice, integer, mapping, number, optional, or_auto, switch
 from sb3_derl.common.returns import CORRECTIONS
 from sb3_derl.common.settings import Config, anything, setting
-from sb3_derl.rewards.registry import RewardChoice, checked_reward
+from sb3_derl.rewards.registry import RewardChoice, checked_reward, is_no_reward
 from sb3_derl.rewards.runner import weight
 
 
 def _reward(name: str, value: object) -> RewardChoice | None:
-    return None if value is None else checked_reward(value)
+    return None if is_no_reward(value) else checked_reward(value)
 
 
 def _divergence(name: str, value: str | None) -> str:
@@ -74,18 +74,23 @@ class DecouplingConfig(ModelConfig):
     """
 
     intrinsic_coef: float | Schedule | str = setting(or_auto(weight))
-    extrinsic_coef: float | Schedule = setting(weight)
+    extrinsic_coef: float | Schedule | str = setting(or_auto(weight))
     explorer_class: str = setting(_explorer, fixed=True)
     explorer_kwargs: dict[str, Any] = setting(mapping, fixed=True)
     divergence: str = setting(_divergence)
     explorer_divergence_coef: float = setting(number, 0)
     exploiter_divergence_coef: float | str = setting(or_auto(number), 0)
     exploiter_share: float | str = setting(or_auto(number), 0, 1)
-    frontier_share: float = setting(number, 0, 1)
-    repeat_prob: float = setting(number, 0, 1)
+    frontier_share: float | str = setting(or_auto(number), 0, 1)
+    repeat_prob: float | str = setting(or_auto(number), 0, 1)
     imitation_coef: float = setting(number, 0)
-    imitation_steps: int = setting(integer)
+    imitation_steps: int | None = setting(optional(integer))
     noise_correlation: float = setting(number, 0, 1)
     scale_inputs: bool | str = setting(or_auto(switch), fixed=True)
     use_masking: bool = setting(switch, fixed=True)
     correction: str | None = setting(optional(choice), CORRECTIONS)
+
+    @property
+    def is_pure_curiosity(self) -> bool:
+        """With both weights automatic the explorer ignores the task, so that no small reward can trap it."""
+        return self.intrinsic_coef == self.extrinsic_coef == "auto" and self.intrinsic_reward is not None

@@ -7,9 +7,12 @@ from sb3_derl.common.arrays import Observations
 from sb3_derl.common.masks import choice_sizes
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.common.spaces import UNBOUNDED
+from sb3_derl.data.episodes import Role
 from sb3_derl.exploration.behaviour import Strategy
 from sb3_derl.exploration.config import DecouplingConfig
 
+EXTENDED = "extended"
+USUAL_CHANCE = 0.05
 _LONGEST = 100
 _SHARE_OF_EPISODES = 0.5  # the others show what the policies do when left alone
 
@@ -31,13 +34,21 @@ class ExtendedActions(Strategy):
 
     @property
     def is_on(self) -> bool:
-        return self._config.repeat_prob > 0
+        return self._config.repeat_prob != 0
 
-    def begin(self, env: int, start: Observations | None, exploits: bool) -> bool:
+    @property
+    def _chance(self) -> float:
+        """Of starting one, at each step."""
+        return USUAL_CHANCE if isinstance(self._config.repeat_prob, str) else self._config.repeat_prob
+
+    def begin(self, env: int, start: Observations | None, role: Role) -> bool:
         self._held[env] = []
-        takes_part = self._random.rng.random() < _SHARE_OF_EPISODES
+        if self._config.repeat_prob == "auto":
+            takes_part = role.strategy == EXTENDED
+        else:
+            takes_part = self._random.rng.random() < _SHARE_OF_EPISODES
         if takes_part:
-            self._waits[env] = self._random.rng.geometric(self._config.repeat_prob)
+            self._waits[env] = self._random.rng.geometric(self._chance)
         return takes_part
 
     def act(self, env: int, mask: np.ndarray | None) -> np.ndarray | None:
@@ -45,7 +56,7 @@ class ExtendedActions(Strategy):
             self._waits[env] -= 1
             if self._waits[env] > 0 or not self.is_on:
                 return None
-            self._waits[env] = self._random.rng.geometric(self._config.repeat_prob)
+            self._waits[env] = self._random.rng.geometric(self._chance)
             self._held[env] = [self._draw(mask)] * int(_LONGEST ** self._random.rng.random())
         return self._held[env].pop()
 

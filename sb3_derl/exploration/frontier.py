@@ -10,10 +10,13 @@ from gymnasium import spaces
 from sb3_derl.common.arrays import Observations
 from sb3_derl.common.masks import split_masks
 from sb3_derl.common.randomness import Randomness
-from sb3_derl.data.episodes import Episode, StateKeys
+from sb3_derl.data.episodes import Episode, Role, StateKeys
 from sb3_derl.exploration.behaviour import Strategy
 from sb3_derl.exploration.config import DecouplingConfig
 
+FRONTIER = "frontier"
+#: A route is the shortest of so many that are drawn at random: it takes fewer steps, and is likelier to arrive.
+CANDIDATES = 4
 MAX_STATES = 100_000
 MAX_ACTIONS = 1_000  # with more, no run could try them all
 _MAX_STEPS = 2_000_000  # in all routes together: 16 MB
@@ -40,27 +43,42 @@ class Frontier(Strategy):
     """
 
     def __init__(
-        self, config: DecouplingConfig, keys: StateKeys, action_space: spaces.Space, n_envs: int, random: Randomness
+        self,
+        config: DecouplingConfig,
+        keys: StateKeys,
+        action_space: spaces.Space,
+        n_envs: int,
+        random: Randomness,
+        candidates: int = CANDIDATES,
     ) -> None:
+        self._candidates = candidates
         self._config = config
         self._keys = keys
         self._random = random
         self._n_actions = int(action_space.n) if isinstance(action_space, spaces.Discrete) else 0
         self._scripts: list[list[int]] = [[] for _ in range(n_envs)]  # actions to come, last first
-        self.forget()
+        self._forget()
 
-    def forget(self) -> None:
-        """States have other keys from now on."""
+    def _follow_keys(self) -> None:
+        """If states have other keys than before, all that is known of them is void."""
+        if self._keys.version != self._version:
+            self._forget()
+
+    def _forget(self) -> None:
+        self._version = self._keys.version
         self._tried: dict[Hashable, int] = {}  # for each state, a bit for each action
         self._routes: dict[Hashable, list[Route]] = {}  # by first state
         self._steps = 0
 
     @property
     def is_on(self) -> bool:
-        return 0 < self._n_actions <= MAX_ACTIONS and self._config.frontier_share > 0
+        return 0 < self._n_actions <= MAX_ACTIONS and self._config.frontier_share != 0
 
-    def begin(self, env: int, start: Observations | None, exploits: bool) -> bool:
-        goes = start is not None and not exploits and self._random.rng.random() < self._config.frontier_share
+    def begin(self, env: int, start: Observations | None, role: Role) -> bool:
+        self._follow_keys()
+        share = self._config.frontier_share
+        goes = start is not None and not role.exploits
+        goes = goes and (role.strategy == FRONTIER if isinstance(share, str) else self._random.rng.random() < share)
         self._scripts[env] = self.route(self._keys(start, 1)[0])[::-1] if goes else []
         return bool(self._scripts[env])
 
@@ -71,6 +89,7 @@ class Frontier(Strategy):
         return script.pop() if script else None
 
     def see(self, episode: Episode) -> None:
+        self._follow_keys()
         if not episode.is_whole:
             return
         start = episode.start_key(self._keys)
@@ -95,7 +114,8 @@ class Frontier(Strategy):
         """Actions that lead from this first state to a random untried one, and take it. Empty if none is left."""
         routes, rng = self._routes.get(start, []), self._random.rng
         while routes:
-            index = int(rng.integers(len(routes)))
+            drawn = [int(rng.integers(len(routes))) for _ in range(self._candidates)]
+            index = min(drawn, key=lambda own: routes[own].length)
             route = routes[index]
             untried = [action for action in range(self._n_actions) if not self._tried[route.state] >> action & 1]
             if untried and route.attempts_left:
@@ -106,6 +126,7 @@ class Frontier(Strategy):
         return []
 
     def state_dict(self) -> dict[str, Any]:
+        self._follow_keys()
         routes = {
             start: [[route.state, route.actions, route.length, route.attempts_left] for route in own]
             for start, own in self._routes.items()

@@ -16,6 +16,8 @@ class Experience(NamedTuple):
     rewards: np.ndarray
     bonus: np.ndarray
     episodes: list[Episode]
+    #: The explorer's discount.
+    gamma: float
 
 
 class RewardWeights(NamedTuple):
@@ -34,8 +36,8 @@ class Scheduler(ABC):
         """Take in the latest steps."""
 
     @abstractmethod
-    def choose(self, rng: np.random.Generator, present: list[Role]) -> Role:
-        """Who acts in an episode that is about to begin. ``present`` are the roles in the other environments."""
+    def choose(self, rng: np.random.Generator) -> Role:
+        """Who acts in an episode that is about to begin."""
 
     @abstractmethod
     def reward_weights(self, progress_remaining: float) -> RewardWeights: ...
@@ -54,6 +56,10 @@ class Scheduler(ABC):
     @abstractmethod
     def memories(self) -> dict[str, Any]:
         """What is saved: objects with a ``state_dict`` of plain data, by name."""
+
+    def chosen(self) -> dict[str, float]:
+        """The present values of the shares that are ``"auto"``, by their arguments' names."""
+        return {}
 
     def restart(self) -> None:  # noqa: B027
         """The environments were reset."""

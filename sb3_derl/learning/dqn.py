@@ -65,7 +65,9 @@ class DQNLearner(OffPolicyLearner[DQNConfig, QNetwork]):
         judged = self.network.q_arrays(sequences.observations) if self.config.double_q else values
         return values[np.arange(len(values)), judged.argmax(axis=1)]
 
-    def imitation_loss(self, sequences: Sequences, actions: np.ndarray, returns: np.ndarray) -> th.Tensor:
+    def imitation_loss(
+        self, sequences: Sequences, actions: np.ndarray, returns: np.ndarray, advantages: np.ndarray
+    ) -> th.Tensor:
         network = self.network
         values = of_actions(network.q_values(network.inputs(sequences)), network.action_tensor(actions))
         return losses.lower_bound_loss((network.tensor(returns) - values) / network.popart.scale)

@@ -1,12 +1,15 @@
 """Writing a learner as a file of a stock algorithm."""
 
+from importlib.util import module_from_spec, spec_from_file_location
 from typing import Any
 
 from sb3_contrib import MaskablePPO, RecurrentPPO
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy
 
+from sb3_derl.common import patch_extractor
 from sb3_derl.common.checks import parameters
+from sb3_derl.common.extractors import PatchExtractor
 from sb3_derl.common.overrides import overridden_methods
 from sb3_derl.common.storage import File, atomic_write
 from sb3_derl.learning.config import stock_defaults
@@ -23,11 +26,21 @@ def export(learner: Learner, path: File, exclude: Any = None, include: Any = Non
     if maskable:
         stock, policy_class = MaskablePPO, MaskableActorCriticPolicy
         arguments["policy_kwargs"] = _maskable_policy_kwargs(learner, arguments["policy_kwargs"])
+    if arguments["policy_kwargs"].get("features_extractor_class") is PatchExtractor:
+        arguments["policy_kwargs"]["features_extractor_class"] = _portable_extractor()
     arguments = {name: value for name, value in arguments.items() if name in stock_defaults(stock)}
     algorithm = stock(policy_class, None, device=learner.network.device, _init_setup_model=False, **arguments)
     vars(algorithm).update(learner.exported_attributes())
     with atomic_write(path, ".zip") as file:
         algorithm.save(file, exclude, include)
+
+
+def _portable_extractor() -> type:
+    """``PatchExtractor`` from a module that cannot be imported, so that SB3's pickle of it holds its code."""
+    spec: Any = spec_from_file_location("exported_patch_extractor", patch_extractor.__file__)
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.PatchExtractor
 
 
 def _maskable_policy_kwargs(learner: Learner, given: dict[str, Any]) -> dict[str, Any]:

@@ -128,8 +128,13 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
         """The task return that it expects from each state."""
 
     @abstractmethod
-    def imitation_loss(self, sequences: Sequences, actions: np.ndarray, returns: np.ndarray) -> th.Tensor:
-        """A loss that makes it take ``actions`` as far as their ``returns`` beat its own values."""
+    def imitation_loss(
+        self, sequences: Sequences, actions: np.ndarray, returns: np.ndarray, advantages: np.ndarray
+    ) -> th.Tensor:
+        """A loss that makes it take ``actions`` as far as their ``returns`` beat its own values.
+
+        :param advantages: by how much they do, in units of the values' scale.
+        """
 
     def restart(self) -> None:
         """The next steps do not follow on from the last ones."""

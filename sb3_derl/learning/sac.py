@@ -89,10 +89,11 @@ class SACLearner(OffPolicyLearner[SACConfig, SoftNetwork]):
     def state_values(self, sequences: Sequences) -> np.ndarray:
         return self._soft_values(sequences, 0.0)
 
-    def imitation_loss(self, sequences: Sequences, actions: np.ndarray, returns: np.ndarray) -> th.Tensor:
+    def imitation_loss(
+        self, sequences: Sequences, actions: np.ndarray, returns: np.ndarray, advantages: np.ndarray
+    ) -> th.Tensor:
         network = self.network
         log_probs = network.log_probs(network.inputs(sequences), network.action_tensor(actions))
-        advantages = (returns - self.state_values(sequences)) / network.popart.scale
         return losses.self_imitation_loss(log_probs, network.tensor(advantages))
 
     def _target_entropy(self) -> float:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sb3_derl.data.payments import Outcome
 from sb3_derl.data.transitions import Transitions
+from sb3_derl.legacy.payments import Outcome
 
 _STEPS, _EPISODES = 10_000, 50  # the spans of the running means
 

@@ -10,36 +10,52 @@ from gymnasium import spaces
 
 from sb3_derl.common.checks import scheduled
 from sb3_derl.common.randomness import Randomness
-from sb3_derl.data.episodes import Role
-from sb3_derl.data.payments import Payments
+from sb3_derl.data.episodes import Episode, Role
 from sb3_derl.data.rollout import Sequences
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.exploration.config import DecouplingConfig
 from sb3_derl.exploration.frontier import Frontier
 from sb3_derl.exploration.scheduler import Experience, RewardWeights, Scheduler
-from sb3_derl.learning.config import LearnerConfig
 from sb3_derl.learning.learner import Learner, LossTerm
 from sb3_derl.learning.networks.base import Inputs
 from sb3_derl.legacy.auto_weight import AutoWeight
 from sb3_derl.legacy.best_episodes import BestEpisodes
+from sb3_derl.legacy.payments import Payments
 from sb3_derl.legacy.standings import Standings
 from sb3_derl.legacy.state_keys import StateKeys
 
 _USUAL_SHARE = 0.25
+_USUAL_IMITATION_STEPS = 500
 _MOST_CURIOSITY, _LEAST_CURIOSITY = 0.3, 0.03
 
 
 @dataclass
 class _Imitation(LossTerm):
     episodes: BestEpisodes
+    config: DecouplingConfig
     name = "imitation_loss"
+
+    @property
+    def best_return(self) -> float | None:
+        return self.episodes.kept[0]["task_return"] if self.episodes.kept else None
+
+    def add(self, episode: Episode) -> None:
+        self.episodes.add(episode, self.config.imitation_steps or _USUAL_IMITATION_STEPS)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.episodes.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.episodes.load_state_dict(state)
 
     def __call__(self, learner: Learner, sequences: Sequences, inputs: Inputs) -> th.Tensor | None:
         examples = self.episodes.sample(learner.config.gamma, learner.random.rng)
         if examples is None:
             return None
         returns = examples.returns(lambda observations: learner.state_values(Sequences(observations)))
-        return learner.imitation_loss(Sequences(examples.observations), examples.actions, returns)
+        states = Sequences(examples.observations)
+        advantages = (returns - learner.state_values(states)) / learner.network.popart.scale
+        return learner.imitation_loss(states, examples.actions, returns, advantages)
 
 
 class LegacyScheduler(Scheduler):
@@ -51,7 +67,6 @@ class LegacyScheduler(Scheduler):
     def __init__(
         self,
         config: DecouplingConfig,
-        explorer: LearnerConfig,
         storage: StorageView,
         reward_space: spaces.Space,
         action_space: spaces.Space,
@@ -59,47 +74,43 @@ class LegacyScheduler(Scheduler):
         random: Randomness,
     ) -> None:
         self._config = config
-        self._explorer = explorer
         self._n_envs = n_envs
         self._state_keys = StateKeys(reward_space)
         self._payments = Payments(n_envs)
         self._standings = Standings()
         self._auto_weight = AutoWeight(n_envs)
         self._best = BestEpisodes(storage, self._state_keys)
-        self.frontier = Frontier(config, self._state_keys, action_space, n_envs, random)
+        self.frontier = Frontier(config, self._state_keys, action_space, n_envs, random, candidates=1)
 
     def imitation(self, coef: Callable[[], float]) -> LossTerm:
-        return _Imitation(coef, self._best)
+        return _Imitation(coef, self._best, self._config)
 
     def restart(self) -> None:
         self._payments.restart(self._n_envs)
 
     def observe(self, experience: Experience) -> None:
-        raw, rewards, bonus, episodes = experience
+        raw, rewards, bonus, episodes, gamma = experience
         outcomes = self._payments.add(raw)
-        if self._state_keys.observe(raw):
-            self.frontier.forget()
+        self._state_keys.observe(raw)
         if self._config.intrinsic_coef == "auto":
-            self._auto_weight.observe(raw, rewards, bonus, self._explorer.gamma, outcomes)
+            self._auto_weight.observe(raw, rewards, bonus, gamma, outcomes)
         roles = {(episode.last_step, episode.env): episode.role for episode in episodes}
         for outcome in outcomes:
             role = roles[outcome.step, outcome.env]
             self._standings.add(outcome, role.exploits, not role.has_strategy)
-        if self._config.imitation_coef:
-            for episode in episodes:
-                self._best.add(episode, self._config.imitation_steps)
 
     @property
     def _share_alone(self) -> float:
         return self._standings.share_alone if self._config.exploiter_share == "auto" else 0.0
 
-    def choose(self, rng: np.random.Generator, present: list[Role]) -> Role:
+    def choose(self, rng: np.random.Generator) -> Role:
         share = _USUAL_SHARE if isinstance(self._config.exploiter_share, str) else self._config.exploiter_share
         alone, lot = self._share_alone, rng.random()
         return Role(exploits=lot < alone + (1 - alone) * share, is_alone=lot < alone)
 
     def reward_weights(self, progress_remaining: float) -> RewardWeights:
-        extrinsic = scheduled("extrinsic_coef", self._config.extrinsic_coef, progress_remaining)
+        coef = self._config.extrinsic_coef
+        extrinsic = 1.0 if coef == "auto" else scheduled("extrinsic_coef", coef, progress_remaining)
         if self._config.intrinsic_coef != "auto":
             return RewardWeights(
                 scheduled("intrinsic_coef", self._config.intrinsic_coef, progress_remaining), extrinsic
@@ -114,13 +125,10 @@ class LegacyScheduler(Scheduler):
         return self._standings.pull
 
     def logs(self) -> dict[str, float]:
-        best = {"best_return": self._best.kept[0]["task_return"]} if self._best.kept else {}
-        return {"exploiter_alone": self._share_alone, **best}
+        return {"exploiter_alone": self._share_alone}
 
     def memories(self) -> dict[str, Any]:
         return {
-            "best_episodes": self._best,
-            "frontier": self.frontier,
             "state_keys": self._state_keys,
             "payments": self._payments,
             "standings": self._standings,

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from sb3_derl.data.payments import Outcome
+from sb3_derl.legacy.payments import Outcome
 
 _EPISODES = 20  # the span of the running means
 _MOST_ALONE = 0.9

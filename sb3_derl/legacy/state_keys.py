@@ -23,14 +23,13 @@ class StateKeys(Keys):
         self._steps_left = 0 if any(map(is_picture, leaves(parts(space)))) else _STEPS
         self._is_noise = self._survey.is_noise
 
-    def observe(self, steps: Transitions) -> bool:
-        """True if states have other keys from now on."""
+    def observe(self, steps: Transitions) -> None:
         if self._steps_left <= 0:
-            return False
+            return
         self._steps_left -= steps.rewards.size
         self._survey.observe(steps.observations, steps.actions, steps.next_observations, steps.rewards.size)
         before, self._is_noise = self._is_noise, self._survey.is_noise
-        return not np.array_equal(before, self._is_noise)
+        self.version += not np.array_equal(before, self._is_noise)
 
     def __call__(self, members: Observations, count: int) -> list[bytes]:
         if not self._is_noise.any():

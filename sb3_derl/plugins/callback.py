@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnvW
 
 from sb3_derl.common.checks import switch
 from sb3_derl.common.settings import names_mistakes
-from sb3_derl.plugins.fresh import FreshSampler
+from sb3_derl.plugins.fresh import FreshSampler, note_stored_bonuses
 from sb3_derl.plugins.shaper import AUTO, Shaper, check_coefs
 from sb3_derl.plugins.wrapper import VecIntrinsicReward
 from sb3_derl.rewards import IntrinsicReward
@@ -47,7 +47,7 @@ class IntrinsicRewardCallback(BaseCallback):
     :param intrinsic_reward: a registered name, an ``IntrinsicReward`` subclass, or ``"auto"``.
     :param intrinsic_reward_kwargs: the reward's settings.
     :param intrinsic_coef: the weight of the bonus: a number, a function of the progress remaining, ``"lin_0.1"``, or
-        ``"auto"``, which centres the bonus, sizes it to the task's rewards, and fades it as episodes get rewarded.
+        ``"auto"``, which centres the bonus, and sizes it to the task's largest return.
     :param extrinsic_coef: the weight of the task reward. 0 gives pure curiosity.
     :param verbose: 1 prints what ``"auto"`` chose, as a verbose model does.
     :param fresh_bonus: for an off-policy algorithm, keep the bonus out of the replay buffer, and work it out when a
@@ -120,6 +120,11 @@ class IntrinsicRewardCallback(BaseCallback):
         if isinstance(model, OffPolicyAlgorithm):
             if isinstance(vars(model.replay_buffer).get("sample"), FreshSampler):
                 del vars(model.replay_buffer)["sample"]
+            if self._is_fresh and "train" in vars(model):
+                raise ValueError(
+                    "fresh_bonus=True cannot work where `train` was replaced, as ParallelTrainCallback does: that "
+                    "trains on a copy of the replay buffer, which would have no bonus."
+                )
             if self._is_fresh:
                 self._sampler = FreshSampler(model.replay_buffer, self._shaper)
 
@@ -181,6 +186,7 @@ class IntrinsicRewardCallback(BaseCallback):
                 self._sampler = FreshSampler(buffer, self._shaper)
             self._sampler.keep()
             return
+        note_stored_bonuses(self.locals["replay_buffer"])
         normalizer = self._shaper.recorder.normalizer
         if normalizer is None:
             self._add(rewards, change, self.locals["replay_buffer"])

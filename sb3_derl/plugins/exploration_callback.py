@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -9,14 +10,17 @@ from stable_baselines3.common.vec_env import unwrap_vec_wrapper
 
 from sb3_derl.common.settings import names_mistakes
 from sb3_derl.common.spaces import check_spaces
+from sb3_derl.common.states import StateEncoder
+from sb3_derl.data.episodes import EpisodeLog
 from sb3_derl.data.recorder import Recorder, raw_observation_space
-from sb3_derl.diagnostics.diagnosis import STATE
+from sb3_derl.diagnostics.coverage import Coverage
+from sb3_derl.diagnostics.facts import facts_of
+from sb3_derl.diagnostics.record import STATE
 from sb3_derl.diagnostics.views import Position
 from sb3_derl.diagnostics.watch import Watch
 from sb3_derl.plugins.callback import shaper_of
 from sb3_derl.plugins.wrapper import VecIntrinsicReward
 
-_COUNTERPARTS = {"A2C": "DeA2C", "DQN": "DeDQN", "QRDQN": "DeDQN"}
 _BATCH = 256  # steps that are handed on at once
 
 
@@ -63,16 +67,17 @@ class ExplorationCallback(BaseCallback):
         wrapper: Any = unwrap_vec_wrapper(env, VecIntrinsicReward)
         self._shaper = wrapper.shaper if wrapper is not None and wrapper.training else shaper_of(model)
         space = self._shaper.space if self._shaper else raw_observation_space(env)
-        previous, self._watch = self._watch, Watch(space, env.num_envs, model.num_timesteps)
+        previous = self._watch
+        coverage = Coverage(StateEncoder(space, env.action_space, np.random.default_rng(0)))
+        self._watch = Watch(space, env.num_envs, coverage, model.num_timesteps)
         if previous is not None:
             self._watch.load_state_dict(previous if isinstance(previous, dict) else previous.state_dict())
         setattr(model, STATE, _LiveState(self._watch))
         self._watch.look_at(self._position)
         self._watch.start(env)
-        name, is_off_policy = type(model).__name__, isinstance(model, OffPolicyAlgorithm)
-        counterpart = _COUNTERPARTS.get(name, "DeSAC" if is_off_policy else "DePPO")
-        self._watch.facts = {"algorithm": name, "counterpart": counterpart, "learning_rate": model.lr_schedule(1)}
-        self._infos: list[Any] = []
+        self._watch.listen(self.logger)
+        self._watch.facts = facts_of(model)
+        self._episodes = EpisodeLog(env.num_envs, max_steps=0)
         if self._shaper:  # it has the bonus, and the rewards from before it was added
             self._shaper.listener = self._hear
         else:
@@ -82,7 +87,7 @@ class ExplorationCallback(BaseCallback):
     def _hear(self, steps: Any, infos: Any, bonus: Any) -> None:
         assert self._shaper is not None
         self._watch.facts |= {**self._shaper.runner.facts(), "automatic": self._shaper.is_automatic}
-        self._watch.add(steps, infos, bonus, self._shaper.intrinsic_coef)
+        self._watch.add(steps, infos, self._episodes.add(steps, steps, infos), bonus, self._shaper.intrinsic_coef)
 
     def _on_step(self) -> bool:
         if self._is_ours:
@@ -104,11 +109,13 @@ class ExplorationCallback(BaseCallback):
     def _hand_on(self) -> None:
         self._recorded_at = self.num_timesteps
         if self._recorder is not None and len(self._recorder):
-            self._watch.add(self._recorder.take()[1], self._recorder.taken_infos)
+            steps, infos = self._recorder.take()[1], self._recorder.taken_infos
+            self._watch.add(steps, infos, self._episodes.add(steps, steps, infos))
 
     def _on_training_end(self) -> None:
         if not self._is_ours:
             self._hand_on()
             self._watch.record(self.logger, self.model._total_timesteps, is_last=True)
+            self._watch.stop_listening(self.logger)
             if self._shaper:
                 self._shaper.listener = None

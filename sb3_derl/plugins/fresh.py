@@ -5,16 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from sb3_derl.data.buffers import at, chains, discounted, transitions_at, with_rows
+from sb3_derl.common.arrays import as_array, each
+from sb3_derl.data.buffers import at, chains, discounted, samples_as_in_sb3, transitions_at, transitions_in, with_rows
 from sb3_derl.plugins.shaper import Shaper
 
 _KEPT = "intrinsic_reward_kept"  # the buffer's attribute, and so a name in its saved file
+_HAS_BONUSES = "intrinsic_reward_is_stored"  # the same
+
+
+def note_stored_bonuses(buffer: Any) -> None:
+    vars(buffer)[_HAS_BONUSES] = True
 
 
 class FreshSampler:
     """Stands in for ``buffer.sample``. The buffer holds task rewards, and beside them the episodic part of a bonus."""
 
     def __init__(self, buffer: Any, shaper: Shaper) -> None:
+        if vars(buffer).get(_HAS_BONUSES) and buffer.size():
+            raise ValueError(
+                "The replay buffer holds bonuses already, which fresh_bonus=True would pay again. Reset it first."
+            )
+        vars(buffer).pop(_HAS_BONUSES, None)
         self.buffer, self._shaper, self._runner = buffer, shaper, shaper.runner
         self._runner.start_keeping()
         shape = (*buffer.dones.shape, self._runner.module.n_kept)
@@ -36,13 +47,29 @@ class FreshSampler:
         buffer = self.buffer
         if (buffer.pos - self._position) % buffer.buffer_size > 1:  # training has gone on without the callback
             return type(buffer).sample(buffer, batch_size, env)
-        batch, rows = with_rows(buffer, partial(type(buffer).sample, buffer, batch_size, env))
-        n_steps = getattr(buffer, "n_steps", 1)
-        discounts = np.float32(getattr(buffer, "gamma", 1)) ** np.arange(n_steps, dtype=np.float32)
-        bonus = discounted(self._bonus, *chains(buffer, rows, n_steps, buffer.dones), discounts)
+        if samples_as_in_sb3(buffer):
+            batch, rows = with_rows(buffer, partial(type(buffer).sample, buffer, batch_size, env))
+            n_steps = getattr(buffer, "n_steps", 1)
+            discounts = np.float32(getattr(buffer, "gamma", 1)) ** np.arange(n_steps, dtype=np.float32)
+            bonus = discounted(self._bonus, *chains(buffer, rows, n_steps, buffer.dones), discounts)
+        else:  # nothing is known of these steps' episodes, so each counts as new to its own
+            batch = type(buffer).sample(buffer, batch_size, None)
+            bonus = self._runner.recompute(transitions_in(buffer, batch), None) - self._shaper.centre
+            batch = batch if env is None else _normalized(batch, env, buffer)
         intrinsic_coef, extrinsic_coef = self._shaper.intrinsic_coef, self._shaper.extrinsic_coef
         batch.rewards.mul_(extrinsic_coef).add_(buffer.to_torch(bonus[:, None]), alpha=intrinsic_coef)
         return batch
 
     def __reduce__(self) -> tuple[Any, tuple]:
         return partial, (type(self.buffer).sample, self.buffer)  # a saved buffer is a plain one
+
+
+def _normalized(batch: Any, normalizer: Any, buffer: Any) -> Any:
+    def observations(tensors: Any) -> Any:
+        return each(buffer.to_torch, normalizer.normalize_obs(each(as_array, tensors)))
+
+    return batch._replace(
+        observations=observations(batch.observations),
+        next_observations=observations(batch.next_observations),
+        rewards=buffer.to_torch(normalizer.normalize_reward(as_array(batch.rewards))),
+    )

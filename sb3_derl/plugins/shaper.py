@@ -10,13 +10,11 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_derl.common.arrays import Observations
 from sb3_derl.common.checks import scheduled
-from sb3_derl.data.payments import Payments
 from sb3_derl.data.recorder import Recorder, raw_observation_space
-from sb3_derl.legacy.auto_weight import AutoWeight
+from sb3_derl.legacy.plugin_weight import LegacyWeight
+from sb3_derl.rewards.bonus_scale import BonusScale
 from sb3_derl.rewards.registry import RewardChoice
 from sb3_derl.rewards.runner import RewardRunner
-
-_SHARE_OF_THE_STAKE = 0.3
 
 
 class _Unstated(str):
@@ -49,8 +47,8 @@ class Shaper:
         self._env = env
         self.space = space = raw_observation_space(env)
         self.runner = RewardRunner(reward, kwargs, space, env.action_space, env.num_envs, gamma, device, seed)
-        self._auto, self._predates_auto = AutoWeight(env.num_envs), False
-        self._payments = Payments(env.num_envs)
+        self._scale: BonusScale | LegacyWeight = BonusScale()
+        self._predates_auto = False
         #: The latest weights of the bonus and of the task reward, and what is taken off the bonus first.
         self.intrinsic_coef, self.extrinsic_coef, self.centre = 0.0, 1.0, 0.0
         self.last_observations: Observations = None
@@ -60,7 +58,7 @@ class Shaper:
 
     def restart(self) -> None:
         self.runner.restart()
-        self._payments.restart(self._env.num_envs)
+        self._scale.restart()
 
     def start(self, observations: Observations, timestep: int) -> None:
         self.recorder = Recorder(self._env, observations, timestep)
@@ -75,10 +73,9 @@ class Shaper:
         coef = 1.0 if coef is AUTO and self._predates_auto else coef
         self.is_automatic = coef == AUTO
         if self.is_automatic:
-            self._auto.observe(
-                raw, (raw if on_raw else seen).rewards, bonus, self.runner.gamma, self._payments.add(raw)
-            )
-            self.intrinsic_coef, self.centre = self._auto.weight(_SHARE_OF_THE_STAKE, 0.0), self._auto.centre
+            self._scale.observe(raw, (raw if on_raw else seen).rewards, bonus, self.runner.gamma)
+            self.intrinsic_coef = self._scale.weight
+            self.centre = self._scale.centre
         else:
             self.intrinsic_coef, self.centre = scheduled("intrinsic_coef", coef, progress_remaining), 0.0
         self.extrinsic_coef = scheduled("extrinsic_coef", plugin.extrinsic_coef, progress_remaining)
@@ -99,12 +96,16 @@ class Shaper:
         self.runner.record(logger, self.intrinsic_coef)
 
     def state(self) -> dict[str, Any]:
-        own = {"auto_weight": self._auto.state_dict(), "payments": self._payments.state_dict()}
-        return self.runner.state() | ({} if self._predates_auto else own)
+        if self._predates_auto:
+            return self.runner.state()
+        scale = self._scale.state_dict()
+        return self.runner.state() | (scale if isinstance(self._scale, LegacyWeight) else {"bonus_scale": scale})
 
     def load(self, state: dict[str, Any], source: Any) -> None:
         self.runner.load(state, source)
-        self._predates_auto = "auto_weight" not in state
-        if not self._predates_auto:
-            self._auto.load_state_dict(state["auto_weight"])
-            self._payments.load_state_dict(state["payments"])
+        self._predates_auto = not {"bonus_scale", "auto_weight"} & state.keys()
+        if "auto_weight" in state:
+            self._scale = LegacyWeight(self._env.num_envs, state)
+        elif "bonus_scale" in state:
+            self._scale = BonusScale()
+            self._scale.load_state_dict(state["bonus_scale"])

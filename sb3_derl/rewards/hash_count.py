@@ -35,7 +35,9 @@ class HashCount(BuiltInReward):
     def __post_init__(self) -> None:
         super().__post_init__()
         n_bits, normalize = integer("n_bits", self.n_bits, 1, 4096), self.normalize_observations
-        self._encoder = ObservationEncoder(self.observation_space, self.device, normalize, self.newest_frame)
+        self._encoder = ObservationEncoder(
+            self.observation_space, self.device, normalize, self.newest_frame, is_frozen=True
+        )
         self._table = CountTable(self.increment, self.max_states)
         self._code_keys = Keys(spaces.MultiBinary(n_bits))
         matrix = self.rng.standard_normal((spaces.flatdim(self._encoder.space), n_bits), dtype=np.float32)

@@ -65,6 +65,7 @@ class NetworkReward(BuiltInReward):
     normalize_observations: bool = True
     newest_frame: bool = False
     normalize_bonus: bool = True
+    _freezes_statistics = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,7 +76,11 @@ class NetworkReward(BuiltInReward):
         self._extractor_kwargs = mapping("features_extractor_kwargs", self.features_extractor_kwargs)
         check_arguments("features_extractor_kwargs key", self._extractor_kwargs, self._extractor_class)
         self._observations = ObservationEncoder(
-            self.observation_space, self.device, self.normalize_observations, self.newest_frame
+            self.observation_space,
+            self.device,
+            self.normalize_observations,
+            self.newest_frame,
+            self._freezes_statistics,
         )
         self._actions = ActionEncoder(self.action_space)
 

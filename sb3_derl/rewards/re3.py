@@ -46,6 +46,7 @@ class RE3(NetworkReward):
 
     k: int = 3
     max_states: int = 10_000
+    _freezes_statistics = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

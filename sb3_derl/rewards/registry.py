@@ -28,6 +28,10 @@ def register_reward(name: str, cls: type[IntrinsicReward]) -> None:
     _REWARDS[canonical(name)] = cls
 
 
+def is_no_reward(reward: object) -> bool:
+    return reward is None or (isinstance(reward, str) and canonical(reward) in ("none", "null"))
+
+
 def checked_reward(reward: Any) -> RewardChoice:
     """A reward's registered name, or its class if it has none."""
     if isinstance(reward, str):
@@ -37,20 +41,28 @@ def checked_reward(reward: Any) -> RewardChoice:
     return reward
 
 
+def is_built_in(reward: RewardChoice) -> bool:
+    reward = checked_reward(reward)
+    return reward == "auto" or (_REWARDS[reward] if isinstance(reward, str) else reward).__module__.startswith(
+        "sb3_derl."
+    )
+
+
 def auto_choice(
     observation_space: spaces.Space, action_space: spaces.Space, settings: dict[str, Any]
 ) -> tuple[str, dict[str, Any]]:
     """The name and the settings that ``"auto"`` stands for, given the user's own ``settings``."""
     check_spaces(observation_space, action_space)
+    defaults: dict[str, Any] = {}
+    keys = set(observation_space.spaces) if isinstance(observation_space, spaces.Dict) else set()
+    if keys >= {"achieved_goal", "desired_goal"}:  # a goal that the environment sets is nothing that the agent found
+        defaults["inputs"] = sorted(keys - {"desired_goal"})
+    if settings.keys() <= parameters(_REWARDS["adaptive_count"])[0].keys():
+        return "adaptive_count", defaults
     space = Selection(observation_space, settings.get("inputs")).space
-    if any(map(is_picture, leaves(parts(space)))):
-        return "rnd", {}
-    others = settings.keys() - parameters(_REWARDS["adaptive_count"])[0].keys()
-    if not others:
-        return "adaptive_count", {}
-    if not is_countable(space):
-        return "rnd", {}
-    return "count", {"bins": _AUTO_BINS, "count_actions": isinstance(action_space, spaces.Discrete)}
+    if any(map(is_picture, leaves(parts(space)))) or not is_countable(space):
+        return "rnd", defaults
+    return "count", {**defaults, "bins": _AUTO_BINS, "count_actions": isinstance(action_space, spaces.Discrete)}
 
 
 def resolve(

@@ -16,7 +16,7 @@ from sb3_derl.common.returns import discounted_sum
 from sb3_derl.common.storage import check_stamp, stamp, with_tensors, without_tensors
 from sb3_derl.data.transitions import Transitions, join_steps, take_steps
 from sb3_derl.rewards.base import IntrinsicReward
-from sb3_derl.rewards.registry import RewardChoice, auto_choice, checked_reward, name_of, resolve
+from sb3_derl.rewards.registry import RewardChoice, auto_choice, checked_reward, is_built_in, name_of, resolve
 
 _KIND = "reward state"
 
@@ -35,6 +35,13 @@ def coefs(host: Any, progress_remaining: float = 1.0) -> tuple[float, float]:
     )
 
 
+def _with_numbers(reward: RewardChoice, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Stock rl-zoo passes ``1e-3`` as text. A user's own reward gets any other text as it is, such as ``"1.10"``."""
+    if is_built_in(reward):
+        return read_numbers(kwargs)
+    return {k: v if isinstance(v, str) and "e" not in v.lower() else read_numbers(v) for k, v in kwargs.items()}
+
+
 class RewardRunner:
     """Builds a reward, checks what it returns, trains it on its own cadence, and saves it."""
 
@@ -49,7 +56,7 @@ class RewardRunner:
         device: th.device | str,
         seed: int | None,
     ) -> None:
-        self._choice = reward, read_numbers(mapping("intrinsic_reward_kwargs", kwargs))
+        self._choice = reward, _with_numbers(reward, mapping("intrinsic_reward_kwargs", kwargs))
         self._chosen = checked_reward(reward) == "auto"
         self._arguments = observation_space, action_space, n_envs
         self._offered = {"device": device, "seed": seed}

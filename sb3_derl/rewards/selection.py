@@ -33,14 +33,20 @@ class Selection:
             sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
             self.space = spaces.MultiDiscrete(sizes[chosen], start=np.ravel(space.start)[chosen])
 
+    def observations(self, observations: Any, count: int) -> Any:
+        """The chosen inputs of ``count`` observations along one axis."""
+        return self._part(observations, (count,))
+
+    def _part(self, observations: Any, leading: tuple[int, ...]) -> Any:
+        if self._inputs is None:
+            return observations
+        if isinstance(observations, dict):
+            return {key: observations[key] for key in self.space}
+        return observations.reshape(*leading, -1)[..., self._inputs]
+
     def __call__(self, transitions: Transitions) -> Transitions:
         if self._inputs is None:
             return transitions
-
-        def part(observations: Any) -> Any:
-            if isinstance(observations, dict):
-                return {key: observations[key] for key in self.space}
-            return observations.reshape(*transitions.rewards.shape, -1)[..., self._inputs]
-
-        before, after = part(transitions.observations), part(transitions.next_observations)
+        before = self._part(transitions.observations, transitions.rewards.shape)
+        after = self._part(transitions.next_observations, transitions.rewards.shape)
         return replace(transitions, observations=before, next_observations=after)

@@ -12,6 +12,7 @@ from rl_zoo3 import exp_manager
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_derl.common.checks import choice, integer, mapping, merged, number, read_numbers
+from sb3_derl.rewards.registry import is_no_reward
 from sb3_derl.zoo.configs import SHIPPED, find_yaml, is_python, read_yaml
 from sb3_derl.zoo.registration import OUR_ALGOS
 
@@ -19,6 +20,8 @@ REWARD_KEYS = ("intrinsic_reward", "intrinsic_reward_kwargs", "intrinsic_coef", 
 _PLUGINS = {"callback": "IntrinsicRewardCallback", "vec_env_wrapper": "VecIntrinsicReward"}
 # These reach other people's code, where 1.0 and 1, or "1" and 1, may differ.
 _LEFT_ALONE = ("env_kwargs", "env_wrapper", "monitor_kwargs")
+# Within these, so does text that looks like a number. Our YAML reader has turned each unquoted one into a number.
+_TEXT_LEFT_ALONE = ("features_extractor_kwargs", "replay_buffer_kwargs", "lstm_kwargs", "intrinsic_reward_kwargs")
 _SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "intrinsic_coef", "extrinsic_coef")
 
 
@@ -63,6 +66,8 @@ def resolve(algo: str, entry: dict[str, Any], changes: dict[str, Any]) -> dict[s
         result["callback"] = [*listed(result, "callback"), "sb3_derl.IntrinsicRewardCallback"]
     for key, value in settings:
         first, *rest = str(key).split(".")
+        if key == "intrinsic_reward" and is_no_reward(value):
+            value = None
         for name in reversed(rest):
             value = {name: value}
         holder = result
@@ -72,7 +77,7 @@ def resolve(algo: str, entry: dict[str, Any], changes: dict[str, Any]) -> dict[s
             (holder,) = plugin.values()
         holder[first] = _merge(holder.get(first), value)
     _drop_plugin_without_reward(result)
-    result = {key: value if key in _LEFT_ALONE else _tidy(value) for key, value in result.items()}
+    result = _tidy(result)
     for key in ("n_timesteps", "n_envs", "frame_stack"):
         if key in result:
             result[key] = integer(key, result[key], 1, {"n_envs": 65_536}.get(key, float("inf")))
@@ -104,13 +109,21 @@ def _split_dict_call(code: str) -> dict[str, Any]:
     return plain(evaluate(code))
 
 
-def _tidy(value: Any) -> Any:
+def _is_foreign(key: Any) -> bool:
+    """Whether a key holds the settings of someone else's environment, wrapper or callback, such as ``my.Logger``."""
+    return key in _LEFT_ALONE or ("." in str(key) and not str(key).startswith("sb3_derl"))
+
+
+def _tidy(value: Any, reads_text: bool = True) -> Any:
     """Numbers as numbers, and whole ones as ints, at any depth."""
     if type(value) is dict:
-        return {key: _tidy(item) for key, item in value.items()}
+        return {
+            key: item if _is_foreign(key) else _tidy(item, reads_text and key not in _TEXT_LEFT_ALONE)
+            for key, item in value.items()
+        }
     if type(value) is list:
-        return [_tidy(item) for item in value]
-    value = read_numbers(value)
+        return [_tidy(item, reads_text) for item in value]
+    value = read_numbers(value) if reads_text else value
     return int(value) if type(value) is float and value.is_integer() else value
 
 
@@ -149,7 +162,7 @@ def _plugin(hyperparams: dict[str, Any]) -> dict[str, Any] | None:
 def _drop_plugin_without_reward(hyperparams: dict[str, Any]) -> None:
     for key in _PLUGINS:
         for entry in _plugin_entries(hyperparams, key):
-            if next(iter(entry.values())).get("intrinsic_reward", "auto") is None:
+            if is_no_reward(next(iter(entry.values())).get("intrinsic_reward", "auto")):
                 hyperparams[key].remove(entry)
 
 
@@ -167,7 +180,7 @@ def evaluate(code: str) -> Any:
 def with_objects(value: Any, key: str = "") -> Any:
     """Turn the text of schedules, classes and ``dict(...)`` into those things, at any depth."""
     if type(value) is dict:
-        return {name: item if name in _LEFT_ALONE else with_objects(item, str(name)) for name, item in value.items()}
+        return {name: item if _is_foreign(name) else with_objects(item, str(name)) for name, item in value.items()}
     if type(value) is list:
         return [with_objects(item) for item in value]
     if key == "net_arch" and isinstance(value, int | float | str):
@@ -179,7 +192,7 @@ def with_objects(value: Any, key: str = "") -> Any:
             expected = "true, false or a dict" if key == "normalize" else "a dict"
             raise ValueError(f"{key} must be {expected} of names and values, not {value!r}")
         return evaluate(value)
-    if (key, value) == ("intrinsic_coef", "auto"):
+    if key in ("learning_rate", "intrinsic_coef", "extrinsic_coef") and value == "auto":
         return value
     if key in _SCHEDULES and not value.startswith("lin_"):
         raise ValueError(f"{key} must be a number, or a schedule such as lin_0.001, not {value!r}")

@@ -11,6 +11,7 @@ from typing import Any
 from unittest.mock import patch
 
 from rl_zoo3 import ALGOS, exp_manager
+from rl_zoo3.callbacks import TrialEvalCallback
 from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import ConvertCallback, EveryNTimesteps
@@ -44,6 +45,10 @@ def switch_off_bonus(env: VecEnv) -> VecEnv:
     if (wrapper := unwrap_vec_wrapper(env, VecIntrinsicReward)) is not None:
         wrapper.training = False
     return env
+
+
+class _MaskedTrialEvaluation(TrialEvalCallback, MaskableEvalCallback):
+    """rl-zoo's evaluation of a trial, by sb3-contrib's evaluation with masks."""
 
 
 class Manager(exp_manager.ExperimentManager):
@@ -171,7 +176,7 @@ class Manager(exp_manager.ExperimentManager):
             save = ConvertCallback(lambda *_: self._save_wrappers(model))
             self.callbacks.append(EveryNTimesteps(self.save_freq * self.n_envs, save))
         is_watched = any(isinstance(callback, ExplorationCallback) for callback in self.callbacks)
-        if isinstance(model, OnPolicyAlgorithm | OffPolicyAlgorithm) and not is_watched:
+        if isinstance(model, OnPolicyAlgorithm | OffPolicyAlgorithm) and not (is_watched or self.algo in OUR_ALGOS):
             self.callbacks.append(ExplorationCallback())
         stop = StopOnSignal()
         self.callbacks.append(stop)
@@ -209,15 +214,19 @@ class Manager(exp_manager.ExperimentManager):
     def hyperparameters_optimization(self) -> None:
         # Optuna takes a ValueError for a bad trial, so mistakes in the settings must come out before it starts.
         self.check_model()
-        if self.algo in OUR_ALGOS:
-            sample = exp_manager.HYPERPARAMS_SAMPLER[self.algo]
+        if self.algo not in OUR_ALGOS:
+            return super().hyperparameters_optimization()
+        sample: Any = exp_manager.HYPERPARAMS_SAMPLER[self.algo]
+        # A reward that the user has chosen, or has given settings, stays.
+        searches_reward = not self._hyperparams.keys() & {"intrinsic_reward", "intrinsic_reward_kwargs"}
 
-            def sample_and_merge(*args: Any) -> dict[str, Any]:
-                return resolve(self.algo, self._hyperparams, sample(*args))
+        def sample_and_merge(*args: Any) -> dict[str, Any]:
+            return resolve(self.algo, self._hyperparams, sample(*args, searches_reward=searches_reward))
 
-            with patch.dict(exp_manager.HYPERPARAMS_SAMPLER, {self.algo: sample_and_merge}):
+        evaluation = _MaskedTrialEvaluation if self._masks else TrialEvalCallback
+        with patch.dict(exp_manager.HYPERPARAMS_SAMPLER, {self.algo: sample_and_merge}):
+            with patch.object(exp_manager, "TrialEvalCallback", evaluation):
                 return super().hyperparameters_optimization()
-        return super().hyperparameters_optimization()
 
     def check_model(self) -> None:
         """Build the model and start its callbacks, without training."""

@@ -9,8 +9,8 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_derl import DeA2C
 from sb3_derl.common.cells import Cells, Survey
-from sb3_derl.data.payments import Outcome
 from sb3_derl.exploration.correlated_noise import CorrelatedNoise
+from sb3_derl.legacy.payments import Outcome
 from sb3_derl.legacy.standings import Standings
 from tests.helpers import PLAIN, Clock, Noise, vec
 

@@ -7,9 +7,9 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_derl import IntrinsicRewardCallback, VecIntrinsicReward
-from sb3_derl.data.payments import Payments
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.legacy.auto_weight import AutoWeight
+from sb3_derl.legacy.payments import Payments
 from tests.helpers import ACTION_SPACES, ROOT, Clock, NextTime, Noise, python, vec, weights
 from tests.plugins.test_plugins import host
 from tests.saved.samples import env_for

@@ -7,10 +7,14 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
+from stable_baselines3.common.preprocessing import is_image_space
 from torch import nn
 from torch.distributions import Normal
 
 from sb3_derl.common.arrays import Observations, as_array, as_tensors
+from sb3_derl.common.extractors import PatchExtractor
+from sb3_derl.common.fast.mlp import Chain, is_plain_mlp
+from sb3_derl.common.fast.patches import PatchFeatures
 from sb3_derl.common.masks import ILLEGAL, split_masks
 from sb3_derl.common.overrides import overridden_methods
 from sb3_derl.common.randomness import Randomness
@@ -28,6 +32,27 @@ class Evaluation(NamedTuple):
 
 
 class ActorCriticNetwork(Network):
+    #: Where the policy has our extractor for one picture, it acts by a shortcut too.
+    _picture_actor: Chain | None = None
+
+    def inspect(self) -> None:
+        policy = self.policy
+        has_one_picture = type(
+            policy.pi_features_extractor
+        ) is PatchExtractor and policy.pi_features_extractor.keys == [""]
+        is_plain = has_one_picture and self._has_a_plain_distribution() and is_plain_mlp(policy, self._layers)
+        self._picture_actor = Chain(self._mlps()["actor"]) if is_plain and not self.is_recurrent else None
+        super().inspect()
+
+    def prepare(self) -> None:
+        super().prepare()
+        if self._picture_actor:
+            self._picture_actor.prepare()
+            is_scaled = self.policy.normalize_images and is_image_space(self.policy.observation_space)
+            self._patch_features = PatchFeatures(
+                self.policy.pi_features_extractor.branches[0], 1 / 255 if is_scaled else 1
+            )
+
     def act(
         self,
         observations: Observations,
@@ -38,6 +63,8 @@ class ActorCriticNetwork(Network):
         plain, masks = split_masks(observations)
         if self.takes_the_shortcut:
             return Action(*self._draw(self._chains["actor"].numpy(self._rows(plain)), masks, random, noise))
+        if self._picture_actor:
+            return Action(*self._draw(self._picture_actor.numpy(self._patch_features(plain)), masks, random, noise))
         with th.no_grad(), random:
             inputs = self.inputs(Sequences(observations))
             if self._draws_for_itself(masks, noise):
@@ -126,10 +153,13 @@ class ActorCriticNetwork(Network):
     def _first_layers(self) -> list[nn.Module]:
         return [layers[0] for layers in self._mlps().values()]
 
-    def _has_a_shortcut(self) -> bool:
+    def _has_a_plain_distribution(self) -> bool:
         distribution = self.policy.action_dist
         is_plain = type(distribution) in (CategoricalDistribution, DiagGaussianDistribution)
-        return is_plain and not overridden_methods(distribution) and super()._has_a_shortcut()
+        return is_plain and not overridden_methods(distribution)
+
+    def _has_a_shortcut(self) -> bool:
+        return self._has_a_plain_distribution() and super()._has_a_shortcut()
 
 
 def _log_probs(distribution: ActionDistribution, actions: th.Tensor) -> th.Tensor:

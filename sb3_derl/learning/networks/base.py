@@ -12,7 +12,7 @@ from torch import nn
 
 from sb3_derl.common.arrays import Observations, as_array, as_tensors, leaves
 from sb3_derl.common.encoding import FlatInputs
-from sb3_derl.common.fast.mlp import Chain, fits, is_unchanged
+from sb3_derl.common.fast.mlp import Chain, is_plain_mlp, is_unchanged
 from sb3_derl.common.masks import split_masks
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.common.spaces import is_float, is_picture, magnitudes, parts
@@ -105,8 +105,11 @@ class Network(ABC):
     def _first_layers(self) -> list[nn.Module]:
         """The layers of a stock policy that take the extracted features."""
 
+    def _layers(self) -> list[nn.Module]:
+        return [layer for layers in self._mlps().values() for layer in layers]
+
     def _has_a_shortcut(self) -> bool:
-        return fits(self.policy, lambda: [layer for layers in self._mlps().values() for layer in layers])
+        return FlatInputs.fits(self.policy) and is_plain_mlp(self.policy, self._layers)
 
     def inspect(self) -> None:
         """Take the policy as it now is: a script may have changed it."""

@@ -78,13 +78,15 @@ class SoftNetwork(Network):
         return actions, gaussian_log_prob(noise, log_std + (1 - actions.square() + _EPSILON).log())
 
     def q_values(self, inputs: Inputs, actions: th.Tensor, target: bool = False) -> th.Tensor:
-        """``[steps, critics]``, in the reward's units."""
+        """``[steps, critics]``, in the reward's units. For the actor's own actions, only the actor gets gradients."""
         critic = self.policy.critic_target if target else self.policy.critic
         if not self.takes_the_shortcut:
             return th.cat(critic(inputs.observations, actions), dim=1)
         both = th.cat([inputs.observations, actions], dim=1)
         chains = [self._chains[f"{'target' if target else 'critic'}{index}"] for index in range(critic.n_critics)]
-        return self.popart.denormalize(th.cat([chain(both) for chain in chains], dim=1))
+        return self.popart.denormalize(
+            th.cat([chain(both, trains=not actions.requires_grad) for chain in chains], dim=1)
+        )
 
     def distribution(self, inputs: Inputs) -> Normal:
         mean, log_std = self._gaussian(inputs)

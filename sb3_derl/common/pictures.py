@@ -1,0 +1,124 @@
+"""Which pictures count as the same state: those whose thumbnails are close, apart from their background."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch as th
+import xxhash
+from gymnasium import spaces
+from torch.nn import functional as F
+
+from sb3_derl.common.cells import Reservoir, goes_with
+
+_SIDE = 16  # the most pixels along a thumbnail
+_DEVIATIONS = 3.0  # a background pixel may stray this far from its mean, and still count as it
+_RADIUS = 0.5  # of a cell, squared, as a share of the squared distance of an average step
+_MOST_CELLS = 4096
+_SAMPLE = 2048
+_UNKNOWN = 2**23  # numbers from here on stand for pictures that are in no cell. float32 holds them exactly
+
+
+class PictureCells:
+    """Numbers pictures by the nearest of some thumbnails, to which each picture that is far from them all is added.
+
+    A thumbnail's pixel is background if its changes do not go with the agent's actions, as with noise or a moving
+    backdrop. It then counts only as far as it leaves its usual range.
+    """
+
+    def __init__(self, space: spaces.Box, rng: np.random.Generator) -> None:
+        self._shape = space.shape
+        self._is_channels_last = space.shape[2] < space.shape[0]
+        depth, *sides = np.roll(space.shape, int(self._is_channels_last)).tolist()
+        # Of stacked frames, grey or in colour, the newest comes last.
+        self._depth = 1 if depth % 3 else 3
+        self._block = [math.ceil(side / _SIDE) for side in sides]
+        size = self.thumbnails(np.zeros((1, *space.shape), space.dtype)).shape[1]
+        self._sample = Reservoir(_SAMPLE, rng)
+        self._fit_at = 0
+        self._mean = np.zeros(size, np.float32)
+        self._tolerance = np.zeros(size, np.float32)
+        self._radius = 0.0
+        self._set_cells(np.zeros((0, size), np.float32))
+
+    def thumbnails(self, pictures: np.ndarray) -> np.ndarray:
+        pictures = pictures.reshape(-1, *self._shape)
+        newest = (np.moveaxis(pictures, -1, 1) if self._is_channels_last else pictures)[:, -self._depth :]
+        return F.avg_pool2d(th.from_numpy(newest.astype(np.float32)), self._block, ceil_mode=True).flatten(1).numpy()
+
+    def _foreground(self, thumbnails: np.ndarray) -> np.ndarray:
+        deviations = thumbnails - self._mean
+        return deviations - np.clip(deviations, -self._tolerance, self._tolerance)
+
+    def _set_cells(self, thumbnails: np.ndarray) -> None:
+        self._thumbnails = thumbnails
+        self._cells = self._foreground(thumbnails)
+        self._norms = np.einsum("ij,ij->i", self._cells, self._cells)
+
+    def _nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's nearest cell, and whether it lies within that cell's radius."""
+        if not len(self._cells):
+            return np.zeros(len(points), int), np.zeros(len(points), bool)
+        partial = self._norms - 2 * points @ self._cells.T
+        nearest = partial.argmin(axis=1)
+        gaps = points - self._cells[nearest]
+        return nearest, np.einsum("ij,ij->i", gaps, gaps) <= self._radius
+
+    def __call__(self, pictures: np.ndarray) -> np.ndarray:
+        """Each picture's number. One that is in no cell gets a number that only the same picture shares."""
+        thumbnails = self.thumbnails(pictures)
+        numbers, is_known = self._nearest(self._foreground(thumbnails))
+        for row in np.flatnonzero(~is_known):
+            numbers[row] = _UNKNOWN + xxhash.xxh32_intdigest(thumbnails[row].tobytes()) % _UNKNOWN
+        return numbers
+
+    def observe(self, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> bool:
+        """Take in some steps, whose actions are flat vectors. True if the cells have other numbers from now on."""
+        thumbnails = self.thumbnails(after)
+        self._sample.add(self.thumbnails(before), actions, thumbnails)
+        is_due = self._sample.count >= self._fit_at
+        is_full = len(self._cells) >= _MOST_CELLS
+        if is_due:
+            self._fit_at = 2 * self._sample.count
+            self._fit(*self._sample.rows())
+        elif is_full:
+            self._radius *= 2
+        if is_due or is_full:
+            old = self._thumbnails
+            self._set_cells(old[:0])
+            self._add(old)
+            is_renumbered = not np.array_equal(self._thumbnails, old)
+        self._add(thumbnails)
+        return (is_due or is_full) and is_renumbered
+
+    def _fit(self, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> None:
+        changes = after - before
+        is_controlled = goes_with(changes, actions) | goes_with(np.abs(changes), actions)
+        self._mean = after.mean(axis=0)
+        self._tolerance = np.where(is_controlled, 0, _DEVIATIONS * after.std(axis=0)).astype(np.float32)
+        steps = self._foreground(after) - self._foreground(before)
+        self._radius = _RADIUS * float(np.square(steps).sum(axis=1).mean())
+
+    def _add(self, thumbnails: np.ndarray) -> None:
+        points = self._foreground(thumbnails)
+        left = np.flatnonzero(~self._nearest(points)[1])
+        chosen: list[int] = []
+        while len(left) and len(self._cells) + len(chosen) < _MOST_CELLS:
+            chosen.append(left[0])
+            gaps = points[left] - points[left[0]]
+            left = left[np.einsum("ij,ij->i", gaps, gaps) > self._radius]
+        if chosen:
+            self._set_cells(np.concatenate([self._thumbnails, thumbnails[chosen]]))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The sample is left out, and starts anew."""
+        fit = {"mean": self._mean, "tolerance": self._tolerance, "radius": self._radius}
+        return {**fit, "thumbnails": self._thumbnails, "fit_at": self._fit_at - self._sample.count}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._mean = state["mean"]
+        self._tolerance = state["tolerance"]
+        self._radius = state["radius"]
+        self._fit_at = state["fit_at"]
+        self._sample.clear()
+        self._set_cells(state["thumbnails"])

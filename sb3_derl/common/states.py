@@ -1,0 +1,108 @@
+"""One notion of a state, which the bonus, the frontier and coverage share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_derl.common.arrays import Observations, each
+from sb3_derl.common.cells import Cells, Survey
+from sb3_derl.common.encoding import ActionEncoder
+from sb3_derl.common.pictures import PictureCells
+from sb3_derl.common.spaces import is_picture, parts
+
+_FINE_AXES = 6
+
+
+class StateEncoder:
+    """Turns observations into 64-bit keys. It fits itself to the steps that it observes.
+
+    A picture becomes the number of its cell. Then noisy inputs are left out, categorical ones count exactly, and
+    continuous ones count on several coarse grids, or on one fine one.
+
+    :param select: picks the inputs of ``space`` out of so many whole observations.
+    :param clusters_pictures: if false, each pixel is an input like any other.
+    """
+
+    def __init__(
+        self,
+        space: spaces.Space,
+        action_space: spaces.Space,
+        rng: np.random.Generator,
+        n_grids: int = 8,
+        n_axes: int = 3,
+        select: Callable[[Observations, int], Observations] | None = None,
+        clusters_pictures: bool = True,
+    ) -> None:
+        self._select = select
+        self._actions = ActionEncoder(action_space)
+        self._pictures = each(
+            lambda part: PictureCells(part, rng) if clusters_pictures and is_picture(part) else None, parts(space)
+        )
+        by_key = self._pictures if isinstance(self._pictures, dict) else {"": self._pictures}
+        #: By their keys in the observation, the cells of its pictures.
+        self.pictures: dict[str, PictureCells] = {key: cells for key, cells in by_key.items() if cells}
+        numbered = each(lambda part, cells: spaces.Discrete(2**24) if cells else part, parts(space), self._pictures)
+        self.survey = Survey(spaces.Dict(numbered) if isinstance(numbered, dict) else numbered, rng)
+        self._coarse = Cells(self.survey, n_grids, n_axes)
+        self._fine = Cells(self.survey, 1, _FINE_AXES)
+        #: Rises whenever states get other keys.
+        self.version = 0
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether no input is continuous, so that there is one key for each state."""
+        return not self.survey.widths.any()
+
+    def _numbered(self, observations: Observations) -> Observations:
+        if not self.pictures:
+            return observations
+        return each(lambda cells, array: cells(array) if cells else array, self._pictures, observations)
+
+    def rows(self, observations: Observations, count: int) -> np.ndarray:
+        """``[count, inputs]``, for observations of the encoder's own space."""
+        return self.survey.flat(self._numbered(observations), count)
+
+    def selected(self, observations: Observations, count: int) -> Observations:
+        """Whole observations as those of the encoder's own space."""
+        return self._select(observations, count) if self._select else observations
+
+    def coarse_keys(self, rows: np.ndarray) -> np.ndarray:
+        """``[rows, grids]``."""
+        return self._coarse(rows)
+
+    def fine_keys(self, rows: np.ndarray) -> list[int]:
+        return (self._coarse if self.is_exact else self._fine)(rows).ravel().tolist()
+
+    def __call__(self, observations: Observations, count: int) -> list[int]:
+        """The fine keys of whole observations."""
+        return self.fine_keys(self.rows(self.selected(observations, count), count))
+
+    def observe(self, before: Observations, actions: np.ndarray, after: Observations, count: int) -> bool:
+        """Take in ``count`` steps. True if states have other keys from now on."""
+        has_changed = False
+        for key, cells in self.pictures.items():
+            own = (part[key] if isinstance(part, dict) else part for part in (before, after))
+            has_changed |= cells.observe(next(own), self._actions(actions), next(own))
+        if has_changed:
+            self.survey.forget_sample()
+        has_changed |= self.survey.observe(self._numbered(before), actions, self._numbered(after), count)
+        if has_changed:
+            self.refit()
+            self.version += 1
+        return has_changed
+
+    def refit(self) -> None:
+        self._coarse.refit()
+        self._fine.refit()
+
+    def state_dict(self) -> dict[str, Any]:
+        pictures = {key: cells.state_dict() for key, cells in self.pictures.items()}
+        return {"survey": self.survey.state_dict(), "pictures": pictures}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.survey.load_state_dict(state["survey"])
+        for key, cells in self.pictures.items():
+            cells.load_state_dict(state["pictures"][key])
+        self.refit()
