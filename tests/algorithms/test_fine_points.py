@@ -28,8 +28,10 @@ def test_sac_imitates_by_how_far_a_return_beat_the_value_without_entropy():
     for critic in learner.policy.critic_target.q_networks:
         critic[-1].weight.data[:], critic[-1].bias.data[:] = 0, 1
     states, actions = Sequences(np.zeros((2, 3), np.float32)), np.float32([[0.5], [-1]])
+    assert learner.state_values(states).tolist() == [1, 1]
     log_probs = learner.network.log_probs(learner.network.inputs(states), th.tensor(actions))
-    th.testing.assert_close(learner.imitation_loss(states, actions, np.float32([3.5, 0])), -2.5 * log_probs[0] / 2)
+    loss = learner.imitation_loss(states, actions, np.float32([3.5, 0]), np.float32([2.5, -1]))
+    th.testing.assert_close(loss, -2.5 * log_probs[0] / 2)
 
 
 def test_an_n_step_return_bootstraps_under_the_mask_of_its_last_state():
@@ -45,7 +47,8 @@ def test_the_exploiters_priorities_do_not_choose_the_explorers_steps():
     assert [set(learner.sample(2000).rows) for learner in (model._main, model._explorer)] == [{7}, set(range(40))]
 
 
-def test_the_automatic_weight_gives_nothing_for_a_constant_bonus():
-    steps = {"n_steps": 4, "explorer_kwargs": {"n_steps": 4}}
-    model = DeA2C("MlpPolicy", Clock(1, reward=2.0), intrinsic_reward=NextTime, **steps, **PLAIN).learn(4)
-    assert model._explorer.latest.returns == pytest.approx(2)
+@pytest.mark.parametrize(("extrinsic_coef", "expected"), [(1, 2), ("auto", 0)])
+def test_the_automatic_weight_gives_nothing_for_a_constant_bonus(extrinsic_coef, expected):
+    own = {**PLAIN, "n_steps": 4, "explorer_kwargs": {"n_steps": 4}, "extrinsic_coef": extrinsic_coef}
+    model = DeA2C("MlpPolicy", Clock(1, reward=2.0), intrinsic_reward=NextTime, **own).learn(4)
+    assert model._explorer.latest.returns == pytest.approx(expected, abs=1e-6)

@@ -51,6 +51,9 @@ def assert_trains(model, steps=80):
     learners = model._learners.values()
     before = [weights(learner.policy) for learner in learners]
     model.learn(steps)
+    # An on-policy explorer waits for a rollout of its own episodes.
+    while not all(learner.n_updates for learner in learners) and model.num_timesteps < 10 * steps:
+        model.learn(steps, reset_num_timesteps=False)
     assert not any(weights(learner.policy).equal(old) for learner, old in zip(learners, before, strict=True))
     assert model.action_space.contains(
         model.predict(model.observation_space.sample())[0].astype(model.action_space.dtype)
