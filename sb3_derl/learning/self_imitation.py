@@ -135,7 +135,8 @@ class SelfImitation(LossTerm):
         return _Lesson(Sequences(observations, np.arange(len(rows)) == 0), kept.actions[rows], returns, advantages)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"kept": [vars(kept) for kept in self.kept], "steps_since_new": self._steps_since_new}
+        episodes = [{**vars(kept), "luck": kept.luck.copy()} for kept in self.kept]
+        return {"kept": episodes, "steps_since_new": self._steps_since_new}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.kept = [_Kept(**kept) for kept in state["kept"]]

@@ -77,7 +77,8 @@ def test_a_reward_that_cannot_recompute_keeps_its_bonus_with_one_warning():
             return transitions.next_observations[..., 0] + 10
 
     with pytest.warns(UserWarning, match="Calls has no recompute") as caught:
-        model = on_a_clock(DeSAC, intrinsic_reward=Calls, explorer_kwargs={"n_steps": 1}).learn(12).learn(12)
+        model = on_a_clock(DeSAC, intrinsic_reward=Calls, intrinsic_coef=1, explorer_kwargs={"n_steps": 1})
+        model.learn(12).learn(12)
     assert len(caught) == 1 and learned_returns(model, model.explorer) == {0: 12, 1: 13, 2: 14}
 
 

@@ -9,7 +9,7 @@ from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.torch_layers import FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from torch import nn
 
@@ -129,7 +129,8 @@ def test_they_are_equal_for_other_spaces_and_policies(stock, ours, settings, var
 
 def test_they_are_equal_for_a_cnn():
     space = OBSERVATION_SPACES["channels_first"]
-    compare(A2C, DeA2C, {**A2C_SETTINGS, "learning_rate": 1e-3}, {}, "CnnPolicy", observation_space=space)
+    settings, nature = {**A2C_SETTINGS, "learning_rate": 1e-3}, {"features_extractor_class": NatureCNN}
+    compare(A2C, DeA2C, settings, {}, "CnnPolicy", policy_kwargs=nature, observation_space=space)
 
 
 def off_policy_step(cls, **kwargs):

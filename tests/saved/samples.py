@@ -1,6 +1,6 @@
 """Small saved files of every kind, and what they must still say when opened.
 
-A release with a new format adds a folder, and never changes an old one: `python -m tests.saved.samples tests/saved/3`.
+A release with a new format adds a folder, and never changes an old one: `python -m tests.saved.samples tests/saved/4`.
 """
 
 import contextlib
@@ -25,6 +25,7 @@ from sb3_derl import (
     DualValuePPO,
     ExplorationCallback,
     IntrinsicRewardCallback,
+    PatchExtractor,
     PooledExtractor,
     VecIntrinsicReward,
     diagnose,
@@ -37,6 +38,7 @@ from tests.helpers import REWARDS
 STEPS = 240
 MODELS = {"dea2c": DeA2C, "deppo": DePPO, "dedqn": DeDQN, "dual_value_ppo": DualValuePPO, "ppo": PPO}
 MODELS |= {"desac": DeSAC, "desac_her": DeSAC, "masked": DePPO, "watched_sac": SAC}
+MODELS |= {"recurrent": DePPO, "pictures": DePPO}
 #: The files of replay buffers, and whose they are.
 REPLAYS = {"replay": "dedqn", "desac_replay": "desac", "her_replay": "desac_her", "fresh_replay": "watched_sac"}
 SMALL = {"net_arch": [4], "embedding_dim": 2}
@@ -67,7 +69,7 @@ def env_for(name):
         return make_vec_env(lambda: BitFlippingEnv(4, continuous=True), 2, seed=0)
     if name == "masked":
         return make_vec_env(lambda: NoWaiting(gym.make("Hallway-v0", left=3, right=2)), 2, seed=0)
-    if name == "dual_value_ppo":
+    if name in ("dual_value_ppo", "pictures"):
         return make_vec_env(lambda: gym.make("TreasureHunt-v0", resolution=11), 2, seed=0)
     return make_vec_env(lambda: gym.make("Hallway-v0", left=3, right=2), 2, seed=0)
 
@@ -85,6 +87,8 @@ def _train(name):
     often = {"intrinsic_reward_kwargs": {"update_every": 8}}
     soft = {**replaying, **often, "explorer_kwargs": {"policy_kwargs": {"net_arch": [4]}, "batch_size": 8}}
     convolutions = {"features_extractor_class": ConvExtractor, "features_extractor_kwargs": {"channels": [2]}}
+    memory = {"net_arch": [4], "lstm_hidden_size": 2}
+    patches = {"features_extractor_class": PatchExtractor, "features_extractor_kwargs": {"features_dim": 2}}
     settings = {
         "dea2c": {**small, **often, "explorer_kwargs": small, "learning_rate": LinearSchedule(1e-2, 1e-3, 1.0)},
         "deppo": {
@@ -113,8 +117,11 @@ def _train(name):
         "desac_her": {**soft, "replay_buffer_class": HerReplayBuffer},
         "masked": {**minibatches, **often, "explorer_kwargs": minibatches, "use_masking": True},
         "watched_sac": replaying,
+        "recurrent": {**minibatches, **often, "policy_kwargs": memory, "explorer_kwargs": minibatches},
+        "pictures": {**minibatches, **often, "policy_kwargs": patches, "explorer_kwargs": minibatches},
     }[name]
-    policy = {"dual_value_ppo": "CnnPolicy", "desac_her": "MultiInputPolicy"}.get(name, "MlpPolicy")
+    policies = {"dual_value_ppo": "CnnPolicy", "pictures": "CnnPolicy", "desac_her": "MultiInputPolicy"}
+    policy = {**policies, "recurrent": "MlpLstmPolicy"}.get(name, "MlpPolicy")
     return MODELS[name](policy, env_for(name), seed=0, device="cpu", **settings).learn(STEPS, callback_for(name))
 
 
@@ -126,6 +133,8 @@ def numbers(value):
         return [sum(column) for column in zip([0, 0], *map(numbers, value), strict=True)]
     if value is None or isinstance(value, str | bytes):
         return [0, 0]
+    if isinstance(value, int) and value >= 2**32:  # a state's key, whose size would hide all other numbers
+        value %= 1000
     tensor = th.as_tensor(value.copy() if hasattr(value, "copy") else value).double()
     return [tensor.numel(), tensor.abs().nan_to_num(posinf=0).sum().item()]
 
