@@ -115,6 +115,10 @@ def test_adding_a_bonus_to_a_script():
     assert "Final return: 1.00" in example("python", ROOT / "examples/add_a_bonus.py")
 
 
+def test_adding_an_exploiter():
+    assert "Final return: 0.99" in example("python", ROOT / "examples/reinforce.py")
+
+
 def test_training_interrupting_resuming_and_replaying():
     output = example("bash", ROOT / "examples/train_and_resume.sh")
     assert "Interrupted" in output and "Mean reward: 0.99" in output

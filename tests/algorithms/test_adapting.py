@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
-from sb3_derl import DeA2C
+from sb3_derl import DeA2C, DePPO
 from sb3_derl.common.cells import Cells, Survey
 from sb3_derl.exploration.correlated_noise import CorrelatedNoise
 from sb3_derl.legacy.payments import Outcome
@@ -65,15 +65,13 @@ def test_the_exploiter_is_left_alone_when_it_earns_and_pulled_when_the_explorer_
     assert standings([1, 1], [0, 0]) == pytest.approx((0, 0.3))
 
 
-@pytest.mark.parametrize(("reward", "least", "most"), [(0.0, 100, 100), (1.0, 10, 30)])
-def test_the_explorer_trains_only_as_often_as_it_is_likely_to_act(reward, least, most):
-    class PaysLast(Clock):
-        def step(self, action):
-            seen, _, done, *rest = super().step(action)
-            return seen, reward * done, done, *rest
-
-    model = DeA2C("MlpPolicy", vec(PaysLast), n_steps=50, explorer_kwargs={"n_steps": 15}, seed=0).learn(3000)
-    assert least <= model.explorer._n_updates <= most
+@pytest.mark.parametrize("reward", [0.0, 1.0])
+def test_an_on_policy_explorer_trains_on_its_own_steps_alone(reward):
+    model = DeA2C("MlpPolicy", vec(Clock, reward=reward), n_steps=50, explorer_kwargs={"n_steps": 15}, seed=0)
+    history = model.learn(3000).exploration_state.state_dict()["history"]
+    own_steps = history["steps"].sum() - history["own_steps"].sum()
+    updates = model.explorer._n_updates // getattr(model.explorer, "n_epochs", 1)
+    assert 0 < own_steps < 1500 and own_steps // 30 - 1 <= updates <= own_steps // 30
 
 
 def test_correlated_noise_is_standard_normal_and_starts_anew_with_an_episode():
@@ -91,7 +89,7 @@ def test_correlated_noise_is_standard_normal_and_starts_anew_with_an_episode():
         ({}, (5e-3, 1e-2)),
         ({"explorer_kwargs": {"learning_rate": 0.1}}, (5e-3, 0.1)),
         ({"explorer_kwargs": {"policy_kwargs": {"net_arch": [512]}}}, (5e-3, 1e-3)),
-        ({"explorer_class": "ppo"}, (5e-3, 1e-3)),
+        ({"explorer_class": "ppo"}, (5e-3, 3e-3)),
         ({"learning_rate": 0.02}, (0.02, 1e-3)),
         ({"policy_kwargs": {"net_arch": [64, 128]}}, (7e-4, 1e-3)),
         ({"policy_kwargs": {"features_extractor_class": FlattenExtractor}}, (7e-4, 1e-3)),
@@ -100,5 +98,18 @@ def test_correlated_noise_is_standard_normal_and_starts_anew_with_an_episode():
 )
 def test_only_a_narrow_mlp_gets_the_quick_rates_and_they_are_saved(settings, rates, tmp_path):
     DeA2C("MlpPolicy", "CartPole-v1", **settings).save(tmp_path / "model")
-    model = DeA2C.load(tmp_path / "model", make_vec_env("CartPole-v1")).learn(80)
-    assert tuple(one.policy.optimizer.param_groups[0]["lr"] for one in (model.exploiter, model.explorer)) == rates
+    model = DeA2C.load(tmp_path / "model", make_vec_env("CartPole-v1"))
+    assert (model.exploiter.learning_rate, model.explorer.learning_rate) == rates
+
+
+@pytest.mark.parametrize(("rate", "last"), [("auto", [1, 1, 2 / 3, 1 / 3, 0.05]), (1e-3, [1] * 5)])
+def test_only_an_automatic_learning_rate_falls_at_the_end_of_a_run(rate, last):
+    rates = []
+
+    class Noting(DePPO):
+        def train(self):
+            super().train()
+            rates.append(self.policy.optimizer.param_groups[0]["lr"])
+
+    Noting("MlpPolicy", Clock(), learning_rate=rate, n_steps=10).learn(100)
+    assert np.array(rates[-5:]) / 1e-3 == pytest.approx(last)

@@ -6,7 +6,7 @@ import torch as th
 from gymnasium import spaces
 from torch import nn
 
-from sb3_derl import DeA2C, DeDQN
+from sb3_derl import DeA2C, DeDQN, DePPO
 from sb3_derl.data.rollout import Sequences
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, VECTOR, Noise, samples
 
@@ -49,3 +49,16 @@ def test_a_hook_on_the_policy_is_not_bypassed():
     model, calls = DeA2C("MlpPolicy", Noise(), device="cpu"), []
     model.policy.action_net.register_forward_hook(lambda *_: calls.append(1))
     assert model.learn(40) and calls
+
+
+@pytest.mark.parametrize("shape", [(3, 39, 39), (7, 7, 3), (4, 84, 84), (100, 37, 1)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_acting_on_pictures_gives_the_policys_own_probabilities(shape, dtype):
+    env = Noise(spaces.Box(0, 255, shape, dtype))
+    model = DePPO("CnnPolicy", env, n_steps=16, learning_rate=0.01, device="cpu", seed=0).learn(32)
+    network, states = model._main.network, samples(model.observation_space, (9,), 0)
+    network.prepare()
+    drawn, log_probs, _ = network.act(states, model._random)
+    expected = model.policy.evaluate_actions(th.from_numpy(states), th.from_numpy(drawn))[1]
+    assert network._picture_actor and np.ptp(log_probs) > 1e-3
+    np.testing.assert_allclose(log_probs, expected.detach(), atol=1e-4)

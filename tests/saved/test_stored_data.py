@@ -2,18 +2,24 @@
 
 import base64
 import json
+import pickle
 import re
 import shutil
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from stable_baselines3 import A2C, SAC
+from stable_baselines3.common.save_util import load_from_zip_file
 
 from sb3_derl import ExplorationCallback, VecIntrinsicReward, diagnose
 from sb3_derl.cli import main
 from sb3_derl.common.storage import FORMAT_VERSION
+from sb3_derl.common.arrays import join
+from sb3_derl.diagnostics.episode_table import rows_in
+from sb3_derl.diagnostics.record import current
 from sb3_derl.rewards import AdaptiveCount, Count
 from tests.helpers import weights
 from tests.saved import samples
@@ -21,6 +27,8 @@ from tests.saved.samples import MODELS, REPLAYS, STEPS, callback_for, env_for, f
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 VERSIONS = range(1, FORMAT_VERSION + 1)
+#: What a format held in another shape than today's. Each has a test of its own below.
+CONVERTED = {2: ("scales", "watched")}
 
 
 def expected_of(version):
@@ -51,13 +59,64 @@ def expected(version):
 @every(MODELS)
 def test_a_model(version, name, folder, expected, device):
     model = MODELS[name].load(folder / name, env_for(name), device=device)
-    assert facts(model, version) == {key: pytest.approx(value) for key, value in expected[name].items()}
-    if f"{name}_verdict" in expected:
+    converted = CONVERTED.get(version, ())
+    found = {key: value for key, value in facts(model, version).items() if key not in converted}
+    assert found == {key: pytest.approx(value) for key, value in expected[name].items() if key not in converted}
+    if f"{name}_verdict" in expected and "watched" not in converted:
         assert diagnose(model).verdict == expected[f"{name}_verdict"]
     before = weights(model.policy)
     model.learn(160, callback_for(name), reset_num_timesteps=False)
     assert model.num_timesteps == STEPS + 160 and not weights(model.policy).equal(before)
     assert facts(model, version)["reward"] != pytest.approx(expected[name]["reward"])
+
+
+def as_written(path):
+    """A file's state, and its tensors."""
+    data, parameters, _ = load_from_zip_file(path, device="cpu")
+    return pickle.loads(data["state"]) if "state" in data else {"memories": data}, parameters
+
+
+@every(["dea2c", "deppo", "dedqn", "desac", "desac_her", "masked", "recurrent", "pictures"])
+def test_each_learner_acts_as_a_stock_policy_with_the_files_weights_does(version, name, folder):
+    model = MODELS[name].load(folder / name, env_for(name), device="cpu")
+    parameters = as_written(folder / name)[1]
+    env = model.get_env()
+    seen = join([env.reset(), *(env.step(np.array([env.action_space.sample()] * 2))[0] for _ in range(20))])
+    for role in ("explorer", "exploiter"):
+        held = getattr(model, role)
+        stock = held.policy_class(model.observation_space, model.action_space, held.lr_schedule, **held.policy_kwargs)
+        stock.load_state_dict(parameters[f"{role}.policy"])
+        ours, theirs = (policy.predict(seen, deterministic=True)[0] for policy in (held.policy, stock))
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("version", [2])
+@pytest.mark.parametrize("name", ["dea2c", "deppo", "dedqn", "desac", "masked"])
+def test_the_scales_of_format_2_become_normalisations(name, folder):
+    model = MODELS[name].load(folder / name, env_for(name))
+    for role, saved in as_written(folder / name)[0]["learners"].items():
+        network = model._learners[role].network
+        statistics, (moments,) = network.normalization.statistics, saved["inputs"]["moments"]
+        assert statistics.count == saved["inputs"]["steps"] > 0
+        is_measured = ~moments["is_binary"]
+        assert statistics.mean[is_measured] == pytest.approx(moments["mean"][is_measured])
+        assert statistics.variance[is_measured] == pytest.approx(moments["square"][is_measured])
+        assert network.popart.scale == pytest.approx(max(saved["values"]["square"], 1) ** 0.5)
+
+
+@pytest.mark.parametrize("version", [2])
+@pytest.mark.parametrize("name", ["dea2c", "dedqn", "desac", "watched_sac"])
+def test_the_record_of_format_2_keeps_its_curves_and_maps(name, folder):
+    saved = as_written(folder / name)[0]["memories"]["exploration_state"]
+    model = MODELS[name].load(folder / name, env_for(name))
+    state = current(saved) if name == "watched_sac" else model.exploration_state.state_dict()
+    assert (state["steps"], state["coverage"]["count"]) == (STEPS, saved["coverage"]["count"])
+    for column in ("steps", "bonus", "weighted", "coverage"):
+        assert state["history"][column] == pytest.approx(saved["history"][column])
+    assert numbers(state["maps"]) == pytest.approx(numbers(saved["maps"]))
+    returns = rows_in(state["episodes"])["return"]
+    assert (len(returns), returns.sum()) == pytest.approx([saved["history"][key].sum() for key in ("episodes", "return")])
+    assert diagnose(model).verdict == "unknown"  # 240 steps are too few
 
 
 @every(REPLAYS)

@@ -1,0 +1,215 @@
+"""The properties that the default method promises, whatever the task."""
+
+from types import SimpleNamespace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import A2C, DQN, PPO, SAC
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+
+from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC
+from sb3_derl.common.returns import CORRECTIONS
+from sb3_derl.exploration.behaviour import Behaviour
+from sb3_derl.exploration.novelty_scheduler import LEAST_SHARE, MOST_SHARE
+from sb3_derl.learning.on_policy import Batch
+from sb3_derl_envs import Coin, RescaleInputs, RescaleRewards
+from tests.algorithms.test_interface import quick
+from tests.helpers import PLAIN, Clock, Noise, vec
+
+STILL = {"learning_rate": 0.0, "explorer_kwargs": {"learning_rate": 0.0}}
+
+
+@pytest.fixture
+def roles(monkeypatch):
+    """Who was acting at each step, in each environment."""
+    seen, act = [], Behaviour.act
+
+    def noted(*arguments):
+        decision = act(*arguments)
+        seen.append(decision.roles)
+        return decision
+
+    monkeypatch.setattr(Behaviour, "act", noted)
+    return seen
+
+
+@pytest.mark.parametrize(("cls", "stock"), [(DeA2C, A2C), (DePPO, PPO), (DeDQN, DQN), (DeSAC, SAC)])
+def test_the_exploiter_is_a_stock_algorithm_and_few_classes_are_ours(cls, stock):
+    assert type(quick(cls, vec(Noise)).exploiter) is stock
+    assert sum(base.__module__.startswith("sb3_derl") for base in cls.__mro__) <= 4
+
+
+@pytest.mark.parametrize("length", [999, 1000, 1001])
+def test_a_long_episode_is_credited_to_whoever_acted(length):
+    """The exploiter always takes action 1, and the explorer action 0, so a return says who acted."""
+
+    class PaysTheAction(Clock):
+        def step(self, action):
+            seen, _, *rest = super().step(action)
+            return seen, float(action), *rest
+
+    model = DeA2C("MlpPolicy", vec(PaysTheAction, 4, length=length), seed=0, **STILL, **PLAIN | {"exploiter_share": 0.5})
+    for action, learner in enumerate([model.explorer, model.exploiter]):
+        learner.policy.action_net.bias.data[action] = 100
+    rows = model.learn(4 * 3 * length).exploration_state._episodes.rows
+    assert len(rows) == 12 and 0 < rows["own"].sum() < 12
+    assert (rows["own"] == (rows["return"] > length / 2)).all()
+
+
+def test_in_an_endless_episode_the_learners_take_turns_and_each_gets_its_own_steps(roles):
+    model = DeA2C("MlpPolicy", vec(Clock, 4, length=-1), seed=0, **STILL, **PLAIN | {"exploiter_share": 0.5})
+    history = model.learn(16_000).exploration_state.state_dict()["history"]
+    exploits = np.array([[role.exploits for role in row] for row in roles])
+    assert np.diff(exploits, axis=0).any() and history["own_steps"].sum() == exploits.sum()
+
+
+# 1. Exploring ends only when nothing new turns up, and never wholly.
+
+REWARDS = {
+    "nothing": lambda time, rng: 0.0,
+    "a wage": lambda time, rng: 1.0,
+    "a cost": lambda time, rng: -1.0,
+    "a coin": lambda time, rng: 0.05 * (time == 2),
+    "a prize": lambda time, rng: 100.0 * (time == 10),
+    "noise": lambda time, rng: rng.normal(0, 0.01),
+}
+
+
+class Road(gym.Env):
+    """Episodes of ten steps. On an open road each begins further on, so new states never run out."""
+
+    observation_space = spaces.MultiDiscrete([100, 100])
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, reward, is_open):
+        self.reward, self.is_open, self.place = reward, is_open, 0
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.time = self.place * self.is_open, 0
+        return np.array(divmod(self.place, 100)), {}
+
+    def step(self, action):
+        self.place, self.time = self.place + 1, self.time + 1
+        return np.array(divmod(self.place, 100)), self.reward(self.time, self.np_random), self.time == 10, False, {}
+
+
+@pytest.mark.parametrize("reward", REWARDS)
+@pytest.mark.parametrize(("is_open", "least", "most"), [(True, 0.45, MOST_SHARE), (False, LEAST_SHARE, LEAST_SHARE)])
+def test_exploring_follows_novelty_whatever_the_rewards(reward, is_open, least, most, roles):
+    DePPO("MlpPolicy", vec(Road, 4, reward=REWARDS[reward], is_open=is_open), seed=0, **STILL).learn(8000)
+    share = np.mean([not role.is_alone for row in roles[1000:] for role in row])
+    assert least - 0.06 < share < most + 0.06
+
+
+# 2. Units do not matter.
+
+UNITS = {
+    "large rewards": lambda env: RescaleRewards(env, 1000),
+    "small rewards": lambda env: RescaleRewards(env, 0.001),
+    "large inputs": lambda env: RescaleInputs(env, 1000, 500),
+    "small inputs": lambda env: RescaleInputs(env, 0.001, -0.003),
+}
+
+
+def sea(change=lambda env: env, size=10):
+    """With a coin on the first step to the left, away from the treasure."""
+    env = gym.make("DeepSea-v0", size=size)
+    return change(Coin(env, lambda observation: observation.ravel()[size] == 1))
+
+
+@pytest.mark.parametrize("units", UNITS)
+def test_units_change_none_of_the_schedulers_choices(units, roles):
+    def choices(change):
+        roles.clear()
+        model = DePPO("MlpPolicy", make_vec_env(lambda: sea(change), 4, seed=0), seed=0, **STILL)
+        for learner in (model.explorer, model.exploiter):
+            learner.policy.action_net.weight.data[:] = 0  # so that both runs take the same actions
+        model.learn(6000)
+        return list(roles)
+
+    assert choices(UNITS[units]) == choices(lambda env: env)
+
+
+@pytest.mark.parametrize("units", UNITS)
+@pytest.mark.parametrize("cls", [DeA2C, DePPO, DeDQN])
+def test_in_any_units_the_treasure_is_learned_and_not_the_coin(cls, units):
+    model = cls("MlpPolicy", make_vec_env(lambda: sea(UNITS[units], 7), 4, seed=0), seed=0).learn(12_000)
+    scale = {"large rewards": 1000, "small rewards": 0.001}.get(units, 1)
+    assert evaluate_policy(model, make_vec_env(lambda: sea(UNITS[units], 7)), 1)[0] / scale > 0.98
+
+
+# 3. A rare success is kept, and luck is not copied.
+
+
+def test_one_success_is_learned_and_kept_with_no_more_exploring():
+    model = DePPO("MlpPolicy", make_vec_env("DeepSea-14-v0", 4, seed=0), seed=0)
+    while (model._imitation.best_return or 0) < 0.9:
+        model.learn(512, reset_num_timesteps=False)
+    model.exploiter_share, model.frontier_share, model.repeat_prob = 1, 0, 0
+    for _ in range(2):
+        model.learn(15_000, reset_num_timesteps=False)
+        assert evaluate_policy(model, make_vec_env("DeepSea-14-v0"), 1)[0] == pytest.approx(0.99)
+
+
+def test_a_return_that_the_values_never_reach_is_put_down_to_luck():
+    model = DePPO("MlpPolicy", Clock(1), seed=0, **STILL).learn(1)
+    imitation = model._imitation
+    imitation.kept.clear()
+    steps = {"observations": np.zeros((1, 1), np.float32), "actions": np.zeros(1, int), "rewards": np.float32([1])}
+    episode = SimpleNamespace(task_return=1.0, length=1, cut_off_at=None, **steps)
+    imitation.add(episode)
+    lessons = [imitation._next_lesson(model._main) for _ in range(15)]
+    # The value stays at 0, so a quarter of the gap goes each time, until less than 0.02 is left.
+    assert [lesson.advantages[0] for lesson in lessons[:14]] == pytest.approx(0.75 ** np.arange(14), abs=1e-5)
+    assert lessons[14] is None
+
+
+# 4. The estimators are what the manual says.
+
+
+@pytest.mark.parametrize(("name", "expected"), [("optimistic", 0.9), ("unbiased", 0.9), ("vtrace", 0.5)])
+def test_the_value_of_a_bandit_under_another_policy(name, expected):
+    """The learner pulls the arm that pays 1 nine times in ten, and the behaviour once. V-trace values min(pi, mu)."""
+    rewards = np.float32([[1] + [0] * 9])
+    rho = np.where(rewards > 0, 0.9 / 0.1, 0.1 / 0.9)
+    value = 0.0
+    for _ in range(200):
+        values = np.full_like(rewards, value)
+        value = CORRECTIONS[name](rewards - values, values, np.zeros_like(rewards), rho, rewards < 0).returns.mean()
+    assert value == pytest.approx(expected, abs=1e-4)
+
+
+class TwoChoices(gym.Env):
+    """Two steps, each of which pays its action."""
+
+    observation_space = action_space = spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.time += 1
+        return 1, float(action), self.time == 2, False, {}
+
+
+def test_the_exploiters_values_are_its_own_policys_though_the_explorer_acts():
+    settings = {**PLAIN, "repeat_prob": 0.2, "explorer_kwargs": {"learning_rate": 0.0}, "gamma": 0.5}
+    model = DePPO("MlpPolicy", vec(TwoChoices, 8), seed=0, **settings | {"normalize_values": True})
+    for learner, chance in [(model.exploiter, 0.9), (model.explorer, 0.3)]:
+        head = learner.policy.action_net.requires_grad_(False)
+        head.weight[:], head.bias[:] = 0, th.tensor([1 - chance, chance]).log()
+    values = model.learn(30_000).policy.predict_values(th.arange(2))
+    assert values.ravel().tolist() == pytest.approx([0.9 + 0.5 * 0.9, 0.9], abs=0.04)
+
+
+def test_the_optimistic_weight_goes_by_the_sign_after_centring():
+    learner = DePPO("MlpPolicy", Clock(), seed=0).learn(1)._main
+    advantages, weights = np.float32([-3, -2, -1]), np.float32([0.5, 0.5, 0.5])
+    batch = Batch(None, None, None, None, advantages, None, weights, None)
+    assert learner.weighted_advantages(batch).tolist() == pytest.approx([-0.5, 0, 1])
