@@ -22,6 +22,9 @@ from sb3_derl.zoo.configs import SHIPPED
 
 #: Shared between our own classes, and no promise to users.
 INTERNAL = {"main_class"}
+#: Attributes that a built model has, as its stock algorithm does.
+OF_THE_STOCK_CLASS = ("lr_schedule", "q_net", "q_net_target", "actor", "critic", "critic_target", "log_ent_coef")
+OF_THE_STOCK_CLASS += ("ent_coef_tensor",)
 
 
 def is_ours(value):
@@ -61,6 +64,8 @@ def model_facts(cls):
     env = "Pendulum-v1" if cls.__name__ == "DeSAC" else "Hallway-v0"
     model = cls("MlpPolicy", env)
     yield f"(policy_kwargs={model.policy_kwargs!r})"
+    fixed = cls("MlpPolicy", env, ent_coef=0.1) if cls.__name__ == "DeSAC" else model
+    yield from (f".{name}" for name in OF_THE_STOCK_CLASS if hasattr(model, name) or hasattr(fixed, name))
     for kind in ("a2c", "ppo", "sac" if env == "Pendulum-v1" else "dqn") if hasattr(model, "explorer") else ():
         if kind in EXPLORERS:
             explorer = cls("MlpPolicy", env, explorer_class=kind).explorer_kwargs
@@ -103,6 +108,7 @@ def test_all_of_a_released_version_is_still_there(version):
 
     now = set(map(without_learning_defaults, api()))
     now |= {re.sub(r"argument \d+: ", "", line) for line in now}  # an argument with a position also has a name
+    now |= {re.sub(r", \w+=[^,]+\)$", ")", line) for line in now}  # a call may gain a last argument with a default
     released = Path(__file__).with_name(f"api-{version}.txt").read_text().splitlines()
     assert [line for line in map(without_learning_defaults, released) if line not in now] == []
 

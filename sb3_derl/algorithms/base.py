@@ -76,6 +76,7 @@ class Algorithm(BaseAlgorithm):
     _has_legacy_rules = False
     _is_built = False
     _is_learning = False
+    _round_began = 0
     _has_warned_of_masks = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -438,7 +439,8 @@ class Algorithm(BaseAlgorithm):
         steps = self._total_timesteps - self._num_timesteps_at_start
         if self._main_config.learning_rate == self._automatic_rate and self._is_learning and steps:
             # Smaller steps at the end leave a policy that is as good as those before it were on average.
-            remaining = (self._total_timesteps - self.num_timesteps) / steps
+            # It goes by the start of the round, so that a loop over short calls of `learn` is not slowed.
+            remaining = (self._total_timesteps - self._round_began) / steps
             rate *= min(max(remaining / COOLDOWN, LAST_RATE), 1)
         self.logger.record("train/learning_rate", rate)
         for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
@@ -479,6 +481,7 @@ class Algorithm(BaseAlgorithm):
         """Collect until the main learner's update is due. False if a callback asked to stop."""
         main = self._main
         main.begin_rollout()
+        self._round_began = self.num_timesteps
         if callback:
             callback.on_rollout_start()
         self._adopt_settings()

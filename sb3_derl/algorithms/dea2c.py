@@ -25,11 +25,11 @@ class DeA2C(DecoupledAlgorithm):
     """An A2C exploiter learns from the explorer's steps, corrected for being off-policy.
 
     :param learning_rate: a number, or a function of the progress remaining, which runs from 1 to 0. ``"auto"`` is 5e-3
-        for Adam and an MLP up to 64 wide, whose A2C explorer then defaults to 1e-2 and 32 steps. Otherwise it is
-        A2C's own 7e-4.
+        for Adam and an MLP up to 64 wide, and otherwise A2C's own 7e-4. It falls over the last 30% of ``learn``.
     :param correction: with rho the exploiter's probability of an action over the behaviour's: ``"importance"`` weights
-        both losses by rho, ``"truncated"`` by min(1, rho), and ``"vtrace"`` is Espeholt et al. (2018). ``"optimistic"``
-        is V-trace, except that an action which did better than expected has weight 1 in the policy loss.
+        both losses by rho, ``"truncated"`` by min(1, rho), and ``"vtrace"`` is Espeholt et al. (2018). ``"unbiased"``
+        truncates only V-trace's traces. ``"optimistic"`` is that, except that an action which did better than expected
+        has weight 1 in the policy loss.
     """
 
     policy_aliases = ACTOR_CRITIC_POLICIES
@@ -68,7 +68,7 @@ class DeA2C(DecoupledAlgorithm):
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
         intrinsic_coef: float | Schedule | str = "auto",
         extrinsic_coef: float | Schedule | str = "auto",
-        explorer_class: str | type = "a2c",
+        explorer_class: str | type = "auto",
         explorer_kwargs: dict[str, Any] | None = None,
         divergence: str = "kl",
         explorer_divergence_coef: float = 0.0,
@@ -76,7 +76,7 @@ class DeA2C(DecoupledAlgorithm):
         exploiter_share: float | str = "auto",
         frontier_share: float | str = "auto",
         repeat_prob: float | str = "auto",
-        imitation_coef: float = 0.3,
+        imitation_coef: float = 1.0,
         imitation_steps: int | None = None,
         use_masking: bool = False,
         noise_correlation: float = 0.0,

@@ -15,14 +15,14 @@ from sb3_derl.common.settings import names_mistakes
 from sb3_derl.learning.dqn import DQNLearner
 from sb3_derl.rewards.registry import RewardChoice
 
-_TAU = 0.03
+_TAU = 0.1
 _TARGET_UPDATE_INTERVAL = 200
 
 
 class DeDQN(ReplayingAlgorithm):
     """A DQN exploiter learns from a replay of the explorer's steps.
 
-    :param tau: how far the target network moves toward the online one in an update. ``"auto"`` is 0.03, or 1, as in
+    :param tau: how far the target network moves toward the online one in an update. ``"auto"`` is 0.1, or 1, as in
         DQN, if you give ``target_update_interval``.
     :param target_update_interval: the steps between two updates of the target network. ``"auto"`` is 200.
     """
@@ -41,7 +41,7 @@ class DeDQN(ReplayingAlgorithm):
         batch_size: int = 256,
         tau: float | str = "auto",
         gamma: float = 0.99,
-        train_freq: int | tuple[int, str] = 10,
+        train_freq: int | tuple[int, str] = 5,
         gradient_steps: int = 1,
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
@@ -67,7 +67,7 @@ class DeDQN(ReplayingAlgorithm):
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
         intrinsic_coef: float | Schedule | str = "auto",
         extrinsic_coef: float | Schedule | str = "auto",
-        explorer_class: str | type = "a2c",
+        explorer_class: str | type = "auto",
         explorer_kwargs: dict[str, Any] | None = None,
         divergence: str = "kl",
         explorer_divergence_coef: float = 0.0,
@@ -75,7 +75,7 @@ class DeDQN(ReplayingAlgorithm):
         exploiter_share: float | str = "auto",
         frontier_share: float | str = "auto",
         repeat_prob: float | str = "auto",
-        imitation_coef: float = 0.3,
+        imitation_coef: float = 1.0,
         imitation_steps: int | None = None,
         use_masking: bool = False,
         noise_correlation: float = 0.0,

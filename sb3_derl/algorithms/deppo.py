@@ -67,7 +67,7 @@ class DePPO(DecoupledAlgorithm):
         exploiter_share: float | str = "auto",
         frontier_share: float | str = "auto",
         repeat_prob: float | str = "auto",
-        imitation_coef: float = 0.3,
+        imitation_coef: float = 1.0,
         imitation_steps: int | None = None,
         use_masking: bool = False,
         noise_correlation: float = 0.0,

@@ -82,9 +82,9 @@ _OF_THE_MEMORY = ("lstm_hidden_size", "n_lstm_layers", "shared_lstm", "enable_cr
 
 
 def automatic_explorer(exploiter: type[Learner], given: dict[str, Any]) -> str:
-    """The exploiter's own kind, unless ``explorer_kwargs`` has a key that only A2C takes."""
-    only_a2c = stock_defaults(A2CLearner.stock).keys() - stock_defaults(exploiter.stock).keys()
-    return "a2c" if only_a2c & given.keys() else exploiter.stock.__name__.lower()
+    """SAC beside SAC, and otherwise PPO. If that lacks a key of ``explorer_kwargs``, a kind that has it."""
+    kinds = ["sac" if issubclass(exploiter, SACLearner) else "ppo", "a2c", exploiter.stock.__name__.lower()]
+    return min(kinds, key=lambda kind: len(given.keys() - set(EXPLORERS[kind][0].config_class.names())))
 
 
 def explorer_settings(config: DecouplingConfig, exploiter: Learner, policy: Policy, is_new: bool) -> dict[str, Any]:

@@ -23,6 +23,8 @@ _BY_CHANCE = 0.1
 _LEAST_RISE = 0.04
 #: States are still being found while this share of them was seen only once or twice.
 _RARE_STATES = 0.02
+#: No run is said to have failed in fewer steps.
+_FEWEST_STEPS = 4_000
 _STEPS_FOR_PICTURES = 100_000
 _UNFADED, _DEAD, _DROWNED = 0.7, 0.01, 3.0
 
@@ -76,7 +78,7 @@ def diagnosis_of(state: dict[str, Any] | None, greedy: list[tuple[float, float]]
         finding = f"It is too early to tell: too few episodes have ended in {state['steps']:,} steps."
         return Diagnosis("unknown", finding, advice.longer(state["steps"], "There is too little to go on"))
     task = _of_the_task(evidence, state)
-    if task.verdict in ("healthy", "improving", "lost", "greedy_fails") or not state["facts"].get("reward"):
+    if task.verdict in ("healthy", "improving", "greedy_fails") or not state["facts"].get("reward"):
         return task
     return _of_the_bonus(state, evidence, task) or task
 
@@ -85,16 +87,17 @@ def _figures(run: Evidence) -> str:
     measure = "reward for a step" if run.is_endless else "return"
     text = f"The mean {measure} went from {run.first.value:.3g}, untrained, to {run.last.value:.3g}"
     text += "." if run.is_endless else f", and the best episode had {run.best:.3g}."
-    if run.tells_success:
-        text += f" Of the last training episodes, {run.sampled_share:.0%} succeeded."
+    if run.tells_success or (run.rewarded_episodes and not run.is_endless):
+        outcome = "succeeded" if run.tells_success else "got further than an untrained one"
+        text += f" Of the last training episodes, {run.sampled_share:.0%} {outcome}."
     return text + (f" The greedy policy scores {run.greedy.value:.3g}." if run.greedy else "")
 
 
 def _of_the_task(run: Evidence, state: dict[str, Any]) -> Diagnosis:
     facts, figures = state["facts"], _figures(run)
     has_unexplored = state["rare_share"] > _RARE_STATES
-    is_rising = run.later.exceeds(run.earlier)
-    is_rising = is_rising and run.later.value - run.earlier.value > _LEAST_RISE * (run.best - run.first.value)
+    is_rising = _is_rising(run)
+    remember = advice.memory(facts) if state["has_hidden_state"] else None
 
     gain = run.highest.value - run.first.value
     if (
@@ -104,7 +107,7 @@ def _of_the_task(run: Evidence, state: dict[str, Any]) -> Diagnosis:
     ):
         finding = f"The task was learned, and then lost: the mean reached {run.highest.value:.3g} by step "
         return Diagnosis("lost", f"{finding}{run.highest_step:,}. {figures}", advice.after_a_loss(facts))
-    if _greedy_fails(run):
+    if _greedy_fails(run) and not remember:
         finding = (
             f"The sampled policy is rewarded in {run.sampled_share:.0%} of its episodes, and the greedy one fails."
         )
@@ -119,20 +122,20 @@ def _of_the_task(run: Evidence, state: dict[str, Any]) -> Diagnosis:
     if is_rising and (run.rewarded_episodes or not (run.tells_success or has_unexplored)):
         line = advice.longer(run.steps, "It has not levelled off")
         return Diagnosis("improving", f"The return is still rising. {figures}", line)
-    if facts.get("has_pictures") and run.steps < _STEPS_FOR_PICTURES:
-        finding = f"It is too early to tell: {run.steps:,} steps are few for learning from pictures. {figures}"
-        return Diagnosis("unknown", finding, advice.longer(max(run.steps, _STEPS_FOR_PICTURES // 2), "It needs more"))
+    needed = _STEPS_FOR_PICTURES if facts.get("has_pictures") else _FEWEST_STEPS
+    if run.steps < needed:
+        finding = f"It is too early to tell: a task like this is judged from {needed:,} steps on. {figures}"
+        return Diagnosis("unknown", finding, advice.longer(max(run.steps, needed // 2), "It needs more"))
 
     explore = advice.hindsight(facts) or advice.exploration(facts)
     if explore is None and has_unexplored:
         explore = advice.longer(run.steps, "It is still finding new states")
-    remember = advice.memory(facts) if state["has_hidden_state"] else None
     covered = f"The run covered {state['coverage']['count']:,} states."
     if not run.rewarded_episodes and run.tells_success:
         finding = f"The agent never succeeded, in {run.episodes:,} episodes. {figures} {covered}"
         verdict = "never_succeeded" if run.returns_vary else "never_found"
         return Diagnosis(verdict, finding, explore or remember or advice.NOTHING_KNOWN)
-    if not run.rewarded_episodes and (not run.returns_vary or (run.has_improved and has_unexplored)):
+    if not run.rewarded_episodes and (has_unexplored or not run.returns_vary):
         finding = f"The reward was never found: in {run.steps:,} steps, nothing paid more than it did at the start."
         return Diagnosis("never_found", f"{finding} {figures} {covered}", explore or remember or advice.NOTHING_KNOWN)
     if remember:
@@ -147,8 +150,18 @@ def _of_the_task(run: Evidence, state: dict[str, Any]) -> Diagnosis:
     return Diagnosis("not_learned", finding, explore or advice.NOTHING_KNOWN)
 
 
+def _is_rising(run: Evidence) -> bool:
+    rise = run.later.value - run.earlier.value
+    if run.later.exceeds(run.earlier) and rise > _LEAST_RISE * (run.best - run.first.value):
+        return True
+    # A sampled policy that has improved, and is not yet halfway to its own greedy one, is still making up its mind.
+    return run.later.exceeds(run.first) and run.is_behind_greedy
+
+
 def _greedy_fails(run: Evidence) -> bool:
     if run.greedy is None or run.sampled_share < 0.25 or not run.last.exceeds(run.greedy):
+        return False
+    if not (run.tells_success or run.last.exceeds(run.first)):  # any untrained policy is rewarded now and then
         return False
     floor = min(run.first.value, run.last.value)
     return run.greedy.value <= floor + (run.last.value - floor) / 2
@@ -159,7 +172,7 @@ def _has_succeeded(run: Evidence, has_unexplored: bool, is_rising: bool) -> bool
         return run.rewarded_share >= _SUCCESS_SHARE
     # With every state well known, a policy that only does more of what always paid has nothing left to find.
     got_further = run.rewarded_share >= _SUCCESS_SHARE or not (has_unexplored or run.rewarded_episodes)
-    is_close = run.closeness >= (0.95 if is_rising else _CLOSE)
+    is_close = run.closeness >= (0.95 if is_rising else _CLOSE) and not run.is_behind_greedy
     return run.has_improved and got_further and is_close and run.untrained_share <= _BY_CHANCE
 
 

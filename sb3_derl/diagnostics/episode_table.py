@@ -12,7 +12,7 @@ from sb3_derl.data.episodes import Episode
 _COLUMNS = ("step", "return", "length", "peak", "success", "own")
 ROW = np.dtype([(name, np.float64) for name in _COLUMNS])
 _UNTRAINED_STEPS = 2_000
-_FEWEST_UNTRAINED, _MOST_UNTRAINED = 5, 200
+_FEWEST_UNTRAINED, _MOST_UNTRAINED = 5, 50
 _MOST_ROWS, _LATEST_ROWS = 8_192, 2_048
 _LEAST_STEP_GAIN = 0.05  # of the range of a step's reward
 _OTHER_LENGTH = 0.2  # of the usual length

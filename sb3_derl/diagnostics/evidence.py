@@ -56,6 +56,13 @@ class Evidence:
         return (self.level - self.first.value) / span if span > 0 else 0.0
 
     @property
+    def is_behind_greedy(self) -> bool:
+        """Whether the sampled policy has come less than halfway from the untrained mean to the greedy policy's."""
+        if self.greedy is None or not self.greedy.exceeds(self.last):
+            return False
+        return self.last.value < (self.first.value + self.greedy.value) / 2
+
+    @property
     def has_improved(self) -> bool:
         return self.last.exceeds(self.first) or (self.greedy is not None and self.greedy.exceeds(self.first))
 

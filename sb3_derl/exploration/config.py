@@ -52,21 +52,24 @@ class ModelConfig(Config):
 
 @dataclass
 class DecouplingConfig(ModelConfig):
-    """:param intrinsic_coef: the explorer's weight for the bonus: a number or a schedule. ``"auto"`` sizes it to what
-        is at stake in the task, and lets it fade as episodes are rewarded.
-    :param extrinsic_coef: the explorer's weight for the task reward. 0 gives pure curiosity.
-    :param explorer_class: ``A2C``, ``PPO``, ``DQN`` or ``SAC``, or that name. ``"auto"`` is the exploiter's own kind,
-        or A2C if ``explorer_kwargs`` has a key that only A2C takes.
+    """:param intrinsic_coef: the explorer's weight for the bonus: a number or a schedule. ``"auto"`` centres the bonus,
+        and sizes it to the task's returns if the explorer gets those too.
+    :param extrinsic_coef: the explorer's weight for the task reward. 0 gives pure curiosity. ``"auto"`` is 0 beside an
+        automatic bonus, and otherwise 1.
+    :param explorer_class: ``A2C``, ``PPO``, ``DQN`` or ``SAC``, or that name. ``"auto"`` is SAC for DeSAC and otherwise
+        PPO, unless ``explorer_kwargs`` has a key that only A2C or the exploiter's own kind takes.
     :param explorer_kwargs: the explorer's SB3 arguments and ``policy``, merged key by key over its defaults.
     :param divergence: ``"kl"`` or ``"mmd"``, for the next two.
     :param explorer_divergence_coef: the weight that regularises the explorer's policy toward the exploiter's.
     :param exploiter_divergence_coef: the weight that regularises the exploiter's policy toward the explorer's.
-    :param exploiter_share: the share of episodes in which the exploiter acts.
+    :param exploiter_share: the share of episodes in which the exploiter acts. This and the next two are by
+        default the scheduler's to choose.
     :param frontier_share: the share of the explorer's episodes that begin by going back to an untried action.
     :param repeat_prob: in half of the episodes, the chance at each step of starting a temporally extended action: a
         random one, held for up to 100 steps.
     :param imitation_coef: the weight of the exploiter's self-imitation of the best episodes.
     :param imitation_steps: for how many gradient steps, at most, it imitates them after a new one is found.
+        ``None`` sets no limit.
     :param use_masking: obey the environment's ``action_masks()``, as sb3-contrib's MaskablePPO does.
     :param noise_correlation: for Box actions, that of a Gaussian policy's noise from one step to the next.
     :param scale_inputs: ``"auto"`` standardises the inputs by running statistics. ``True`` divides an MLP's initial

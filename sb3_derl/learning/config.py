@@ -64,7 +64,8 @@ def _frequency(name: str, value: int | tuple) -> TrainFreq:
 
 @dataclass
 class LearnerConfig(Config):
-    """:param learning_rate: a number, or a function of the progress remaining, which runs from 1 to 0.
+    """:param learning_rate: a number, or a function of the progress remaining, which runs from 1 to 0. ``"auto"`` is
+        1e-3, and falls over the last 30% of ``learn``.
     :param gamma: the discount.
     :param policy_kwargs: the policy's arguments, merged key by key over ours.
     :param max_grad_norm: where the gradient is clipped.

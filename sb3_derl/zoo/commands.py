@@ -46,7 +46,7 @@ def enjoy(argv: Sequence[str]) -> None:
         return envs[-1]
 
     def with_masks(model: Algorithm, *args: Any, **kwargs: Any) -> Any:
-        masks = envs[-1].env_method("action_masks") if model.use_masking else None
+        masks = envs[-1].env_method("action_masks") if vars(model).get("use_masking") else None
         return predict(model, *args, **kwargs, action_masks=masks)  # type: ignore[misc]
 
     with _as_command(rl_zoo3.enjoy, "enjoy", argv, create_test_env=remembered_env, get_model_path=find_model):

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
-from sb3_derl import DeA2C, DePPO
+from sb3_derl import DeA2C, DeDQN, DePPO
 from sb3_derl.common.cells import Cells, Survey
 from sb3_derl.exploration.correlated_noise import CorrelatedNoise
 from sb3_derl.legacy.payments import Outcome
@@ -89,7 +89,7 @@ def test_correlated_noise_is_standard_normal_and_starts_anew_with_an_episode():
         ({}, (5e-3, 1e-2)),
         ({"explorer_kwargs": {"learning_rate": 0.1}}, (5e-3, 0.1)),
         ({"explorer_kwargs": {"policy_kwargs": {"net_arch": [512]}}}, (5e-3, 1e-3)),
-        ({"explorer_class": "ppo"}, (5e-3, 3e-3)),
+        ({"explorer_class": "auto"}, (5e-3, 3e-3)),
         ({"learning_rate": 0.02}, (0.02, 1e-3)),
         ({"policy_kwargs": {"net_arch": [64, 128]}}, (7e-4, 1e-3)),
         ({"policy_kwargs": {"features_extractor_class": FlattenExtractor}}, (7e-4, 1e-3)),
@@ -97,12 +97,24 @@ def test_correlated_noise_is_standard_normal_and_starts_anew_with_an_episode():
     ],
 )
 def test_only_a_narrow_mlp_gets_the_quick_rates_and_they_are_saved(settings, rates, tmp_path):
-    DeA2C("MlpPolicy", "CartPole-v1", **settings).save(tmp_path / "model")
+    DeA2C("MlpPolicy", "CartPole-v1", **{"explorer_class": "a2c", **settings}).save(tmp_path / "model")
     model = DeA2C.load(tmp_path / "model", make_vec_env("CartPole-v1"))
     assert (model.exploiter.learning_rate, model.explorer.learning_rate) == rates
 
 
-@pytest.mark.parametrize(("rate", "last"), [("auto", [1, 1, 2 / 3, 1 / 3, 0.05]), (1e-3, [1] * 5)])
+@pytest.mark.parametrize(
+    ("cls", "given", "kind"),
+    [
+        *((cls, {"ent_coef": 0.1}, "ppo") for cls in (DeA2C, DePPO, DeDQN)),
+        *((cls, {"use_rms_prop": False, "n_steps": 5}, "a2c") for cls in (DeA2C, DePPO, DeDQN)),
+        (DeDQN, {"tau": 0.5}, "dqn"),
+    ],
+)
+def test_the_automatic_explorer_is_a_kind_that_takes_the_given_settings(cls, given, kind):
+    assert cls("MlpPolicy", "CartPole-v1", explorer_kwargs=given).explorer_class == kind
+
+
+@pytest.mark.parametrize(("rate", "last"), [("auto", [1, 1, 1, 2 / 3, 1 / 3]), (1e-3, [1] * 5)])
 def test_only_an_automatic_learning_rate_falls_at_the_end_of_a_run(rate, last):
     rates = []
 
@@ -111,5 +123,5 @@ def test_only_an_automatic_learning_rate_falls_at_the_end_of_a_run(rate, last):
             super().train()
             rates.append(self.policy.optimizer.param_groups[0]["lr"])
 
-    Noting("MlpPolicy", Clock(), learning_rate=rate, n_steps=10).learn(100)
-    assert np.array(rates[-5:]) / 1e-3 == pytest.approx(last)
+    Noting("MlpPolicy", Clock(), learning_rate=rate, n_steps=10).learn(100).learn(10, reset_num_timesteps=False)
+    assert np.array(rates[-6:]) / 1e-3 == pytest.approx([*last, 1])

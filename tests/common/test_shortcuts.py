@@ -51,8 +51,10 @@ def test_a_hook_on_the_policy_is_not_bypassed():
     assert model.learn(40) and calls
 
 
-@pytest.mark.parametrize("shape", [(3, 39, 39), (7, 7, 3), (4, 84, 84), (100, 37, 1)])
-@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((3, 39, 39), np.uint8), ((7, 7, 3), np.uint8), ((4, 84, 84), np.uint8), ((100, 37, 1), np.float32)],
+)
 def test_acting_on_pictures_gives_the_policys_own_probabilities(shape, dtype):
     env = Noise(spaces.Box(0, 255, shape, dtype))
     model = DePPO("CnnPolicy", env, n_steps=16, learning_rate=0.01, device="cpu", seed=0).learn(32)

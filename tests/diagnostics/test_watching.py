@@ -11,12 +11,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from sb3_derl import DeA2C, ExplorationCallback, IntrinsicRewardCallback
 from sb3_derl.cli import main
-from sb3_derl.common.arrays import flatten
+from sb3_derl.common.states import StateEncoder
 from sb3_derl.diagnostics import maps
 from sb3_derl.diagnostics.coverage import Coverage
 from sb3_derl.diagnostics.watch import Watch
 from sb3_derl_envs import MiniGridOneHot
-from tests.helpers import OBSERVATION_SPACES, Clock, Noise, random_transitions, vec, weights
+from tests.helpers import OBSERVATION_SPACES, Clock, Noise, random_transitions, vec, walk, weights
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 HOSTS = {
@@ -37,6 +37,10 @@ class Late(Clock):
         is_short = self.episodes > 10 and self.episodes % 2
         self.length, self.truncate, self.reward = 4 if is_short else 6, not is_short, -1.0
         return super().reset(**kwargs)
+
+
+def coverage_of(space):
+    return Coverage(StateEncoder(space, spaces.Discrete(3), np.random.default_rng(0)))
 
 
 def state_of(model):
@@ -71,16 +75,17 @@ def test_watching_changes_no_weight(host, monkeypatch):
 @pytest.mark.parametrize("name", OBSERVATION_SPACES)
 def test_coverage_rises_with_new_states_alone_in_every_space(name):
     space, counts = OBSERVATION_SPACES[name], []
-    coverage, steps = Coverage(space), random_transitions(space, shape=(10, 2))
+    coverage, steps = coverage_of(space), random_transitions(space, shape=(10, 2))
     for _ in range(5):  # the cells are fitted anew whenever the steps have doubled, here for the last time at the 4th
-        coverage.add(flatten(steps.observations), flatten(steps.actions), flatten(steps.next_observations))
+        coverage.add(steps)
+        coverage.catch_up()
         counts.append(coverage.count)
     assert 1 < counts[0] <= counts[3] == counts[4] <= 40
 
 
 def test_coverage_allows_for_collisions():
-    coverage, states = Coverage(spaces.Discrete(10**6)), np.arange(500_000)
-    coverage.add(states, np.zeros_like(states), states)
+    coverage, states = coverage_of(spaces.Discrete(10**6)), np.arange(500_000)
+    coverage.add(walk(states))
     assert coverage.count == pytest.approx(500_000, rel=0.005)
 
 
@@ -119,4 +124,4 @@ def test_the_page_of_one_run_is_self_contained_and_keeps_text_as_text(algo, monk
     with open(capsys.readouterr().out.splitlines()[-1]) as file:
         page = file.read()
     assert page.count('src="data:image/png') == page.count("src=") == 2 and "<i>" not in page
-    assert "at step 64" in page and "n_timesteps" in page
+    assert "The mean return went from" in page and "n_timesteps" in page

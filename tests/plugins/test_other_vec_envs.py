@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, Ve
 
 from sb3_derl import DeA2C, DeDQN, DualValuePPO, IntrinsicRewardCallback, VecIntrinsicReward
 from sb3_derl.common.overrides import assigned_methods
-from tests.helpers import Clock, NextTime, vec
+from tests.helpers import PLAIN, Clock, NextTime, vec
 
 HOSTS = {
     "DeA2C": lambda env, reward: DeA2C("MlpPolicy", env, n_steps=6, intrinsic_reward=reward).learn(12),
@@ -129,7 +129,7 @@ def test_such_a_step_gets_no_bonus_and_the_environments_rewards_stay_its_own():
     env = Foreign("none")
     stock = A2C("MlpPolicy", env, n_steps=3).learn(6, IntrinsicRewardCallback(NextTime, None, 0.5))
     assert stock.rollout_buffer.rewards[:, 0].tolist() == [1.5, 2, 1] and env.rewards.tolist() == [1, 1]
-    ours = DeA2C("MlpPolicy", env, n_steps=3, intrinsic_reward=NextTime, intrinsic_coef=0.5).learn(6)
+    ours = DeA2C("MlpPolicy", env, n_steps=3, intrinsic_reward=NextTime, intrinsic_coef=0.5, **PLAIN).learn(6)
     assert ours._explorer._parts[0].steps.rewards[:, 0].tolist() == [1.5, 2, 1]
 
 

@@ -144,12 +144,9 @@ def test_a_features_extractor_of_the_users_own():
     assert (reward.compute(random_transitions(space)) > 0).all()
 
 
-@pytest.mark.parametrize(
-    ("space", "chosen"),
-    [*((name, AdaptiveCount) for name in ("discrete", "int32", "float32", "float64")), ("view", RND), ("dict", RND)],
-)
-def test_auto_follows_the_space(space, chosen):
-    assert type(make_reward("auto", OBSERVATION_SPACES[space], ACTIONS, 1)) is chosen
+@pytest.mark.parametrize("space", OBSERVATION_SPACES)
+def test_auto_is_one_reward_in_every_space(space):
+    assert type(make_reward("auto", OBSERVATION_SPACES[space], ACTIONS, 1)) is AdaptiveCount
 
 
 def test_auto_with_the_settings_of_count_or_rnd_is_that_reward():
@@ -192,7 +189,7 @@ def test_a_replayed_step_gets_its_bonus_again_and_changes_nothing(name):
 @pytest.mark.parametrize("shape", [(3, 20, 24), (20, 24, 3)])
 def test_a_float_image_is_an_image_except_to_a_reward_that_was_saved_flat(shape):
     space = spaces.Box(0, 1, shape, np.float32)
-    reward, steps = make_reward("auto", space, ACTIONS, 2), random_transitions(space)
+    reward, steps = make_reward("rnd", space, ACTIONS, 2), random_transitions(space)
     assert reward.networks["target"][0].features_dim == 32 * 5 * 6 and train(reward, steps)[0].all()
     flat = make_reward("rnd", space, ACTIONS, 2, features_extractor_class=FlatFloatsExtractor)
     reward.load_state_dict(flat.state_dict())

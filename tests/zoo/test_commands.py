@@ -163,9 +163,11 @@ def test_optimize_and_train_from_a_trial(algo, capsys):
     study = ("--storage", "study.log", "--study-name", "s", "-n", 200)
     train("--optimize", "--n-trials", 2, "--no-optim-plots", *study, algo=algo)
     output = capsys.readouterr().out
-    assert "Number of finished trials:  2" in output and "intrinsic_coef" in output
-    train("--trial-id", 0, *study, algo=algo)
-    assert "'intrinsic_coef'" in capsys.readouterr().out
+    assert "Number of finished trials:  2" in output
+    for trial in (0, 1):  # the first has the defaults
+        train("--trial-id", trial, *study, algo=algo)
+        output = capsys.readouterr().out
+        assert ("'learning_rate'" in output) == ("'intrinsic_reward'" in output) == bool(trial)
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,26 @@
-# DePPO's defaults, with one ingredient taken out at a time.
+# DePPO's defaults, with one ingredient taken out at a time, on short tasks from field-quick and field-variants.
 envs:
   field/CliffWalking-v0: {n_timesteps: 50000, random: -2075, mark: -17}
-  field/MountainCar-v0: {n_timesteps: 200000, random: -200, mark: -130}
+  field/MountainCarCoin-v0: {n_timesteps: 150000, random: -200, mark: -130, eval_env_kwargs: {for_scoring: true}}
   field/NoisyDeepSea-v0: {n_timesteps: 60000, random: -0.005, mark: 0.9}
-  Hallway-10-10-v0: {n_timesteps: 200000}
-  field/MultiRoom-v0: {n_timesteps: 500000, random: 0, mark: 0.6, deterministic: false}
+  field/MazeRandomActionsCoin-v0: &maze
+    {n_timesteps: 100000, random: 0, mark: 0.9, seed_argument: layout_seed, eval_env_kwargs: {for_scoring: true}}
+  field/MazeDoor-v0: *maze
 methods:
   Defaults: {algo: deppo}
-  No frontier: {algo: deppo, hyperparams: {frontier_share: 0}}
-  No held actions: {algo: deppo, hyperparams: {repeat_prob: 0}}
-  No imitation: {algo: deppo, hyperparams: {imitation_coef: 0}}
-  No exploiter episodes: {algo: deppo, hyperparams: {exploiter_share: 0}}
-  No pull: {algo: deppo, hyperparams: {exploiter_divergence_coef: 0}}
-  V-trace: {algo: deppo, hyperparams: {correction: vtrace}}
-  A weight of 1: {algo: deppo, hyperparams: {intrinsic_coef: 1}}
-  No scaling: {algo: deppo, hyperparams: {scale_inputs: false, normalize_values: false}}
   No bonus: {algo: deppo, hyperparams: {intrinsic_reward: null}}
-seeds: [0]
-n_evaluations: 10
-n_eval_episodes: 5
+  No pure curiosity: {algo: deppo, hyperparams: {extrinsic_coef: 1}}
+  No frontier: {algo: deppo, hyperparams: {frontier_share: 0}}
+  No extended actions: {algo: deppo, hyperparams: {repeat_prob: 0}}
+  No self-imitation: {algo: deppo, hyperparams: {imitation_coef: 0}}
+  No scheduler: {algo: deppo, hyperparams: {exploiter_share: 0.5}}
+  No optimism: {algo: deppo, hyperparams: {correction: unbiased}}
+  No normalisation: {algo: deppo, hyperparams: {scale_inputs: false, normalize_values: false}}
+  No cooldown: {algo: deppo, hyperparams: {learning_rate: 0.001}}
+conf: false
+hyperparams: {n_envs: 4}
+seeds: [100, 101, 102]
+n_evaluations: 5
+n_eval_episodes: 2
 n_final_episodes: 30
+deterministic: true

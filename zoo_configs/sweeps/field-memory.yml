@@ -7,7 +7,7 @@ envs:
   field/MiniGridMemory-v0: {n_timesteps: 1000000, random: 0.24, mark: 0.8, deterministic: false}
   field/RepeatPrevious-v0: {n_timesteps: 1500000, random: -0.512, mark: 0.8}
 methods:
-  DePPO: {algo: deppo, hyperparams: {policy: MlpPolicy}}
+  DePPO: {algo: deppo}
   RecurrentPPO: {algo: ppo_lstm, seeds: [100]}
   Tuned RecurrentPPO: {algo: ppo_lstm, tuned: true, seeds: [100]}
 recorded: field-stock

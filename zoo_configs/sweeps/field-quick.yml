@@ -8,7 +8,7 @@ envs:
     {n_timesteps: 100000, random: 0, mark: 0.9, seed_argument: layout_seed, eval_env_kwargs: {for_scoring: true}}
   field/MazeRandomActionsCoin-v0: *maze
   field/MazePicture-v0: {<<: *maze, hyperparams: {policy: CnnPolicy}}
-  field/MemoryLength-v0: {n_timesteps: 40000, random: 0, mark: 0.9}
+  field/MemoryLength-v0: {n_timesteps: 40000, random: 0, mark: 0.9, hyperparams: {policy: MlpLstmPolicy}}
   field/Pendulum-v0: {n_timesteps: 10000, random: -1256, mark: -200}
   field/MountainCarContinuous-v0: {n_timesteps: 15000, random: -33.2, mark: 90}
 methods:
