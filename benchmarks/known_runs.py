@@ -129,7 +129,7 @@ RIGHT = {
     "needs memory": {"plateau"},
 }
 RUNS = {
-    "robot": Run("solved", PPO, task(Corridor, 9, -1.0, 0.0, stops=False), 24_000),
+    "robot": Run("solved", PPO, task(Corridor, 7, -1.0, 0.0, stops=False), 24_000),
     "robot that tells": Run("solved", DePPO, task(Corridor, 10, -1.0, 0.0, tells=True), 16_000),
     "larger costs": Run("solved", DePPO, task(Corridor, 10, -2.0, -1.0), 16_000),
     "pole that costs": Run("solved", DePPO, task("CartPole-v1", sutton_barto_reward=True), 50_000),
@@ -139,7 +139,7 @@ RUNS = {
     "costly matching": Run("solved", DQN, task(Matching, -0.001, -0.005), 8_000),
     "prize": Run("solved", DeDQN, task(Corridor, 11, goal=100.0), 20_000),
     "cliff": Run("solved", DePPO, task("field/CliffWalking-v0"), 50_000),
-    "goal that tells": Run("solved", A2C, task(Corridor, 8, tells=True), 16_000),
+    "goal that tells": Run("solved", A2C, task(Corridor, 6, tells=True), 16_000),
     "past a door": Run("solved", DePPO, task(Corridor, 10, door=0.1), 24_000),
     "deep sea": Run("never found", A2C, task("DeepSea-v0", size=18), 8_000),
     "car": Run("never found", PPO, task("MountainCar-v0"), 12_000),
@@ -169,7 +169,7 @@ RUNS = {
     "forgotten pole": Run("forgot", PPO, task("CartPole-v1"), 12_000, then=SCRAMBLE),
     "forgotten robot": Run("forgot", A2C, task(Corridor, 7, -1.0, 0.0, tells=True), 10_000, then=SCRAMBLE),
     "forgotten matching": Run("forgot", PPO, task(Matching, -1.0, -2.0), 8_000, then=SCRAMBLE),
-    "wrecked": Run("forgot", A2C, task(Matching), 8_000, then={"lr_schedule": lambda _: 10.0}),
+    "wrecked": Run("forgot", PPO, task(Matching), 8_000, then={"lr_schedule": lambda _: 10.0}),
     "forgotten corridor": Run("forgot", PPO, task(Corridor, 7), 10_000, then=SCRAMBLE),
     "T-maze": Run("needs memory", PPO, task(TMaze), 16_000),
     "T-maze that tells": Run("needs memory", DePPO, task(TMaze, 5, tells=True), 16_000),

@@ -155,13 +155,13 @@ def _is_rising(run: Evidence) -> bool:
     if run.later.exceeds(run.earlier) and rise > _LEAST_RISE * (run.best - run.first.value):
         return True
     # A sampled policy that has improved, and is not yet halfway to its own greedy one, is still making up its mind.
-    return run.later.exceeds(run.first) and run.is_behind_greedy
+    return run.later.exceeds(run.first, 2) and run.is_behind_greedy
 
 
 def _greedy_fails(run: Evidence) -> bool:
     if run.greedy is None or run.sampled_share < 0.25 or not run.last.exceeds(run.greedy):
         return False
-    if not (run.tells_success or run.last.exceeds(run.first)):  # any untrained policy is rewarded now and then
+    if not (run.tells_success or run.has_improved):  # any untrained policy is rewarded now and then
         return False
     floor = min(run.first.value, run.last.value)
     return run.greedy.value <= floor + (run.last.value - floor) / 2

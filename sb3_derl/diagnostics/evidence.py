@@ -64,7 +64,8 @@ class Evidence:
 
     @property
     def has_improved(self) -> bool:
-        return self.last.exceeds(self.first) or (self.greedy is not None and self.greedy.exceeds(self.first))
+        """By the sampled policy alone: an untrained greedy one may be far better than that by luck."""
+        return self.last.exceeds(self.first) or self.later.exceeds(self.first)
 
 
 def evidence_of(state: dict[str, Any], greedy: list[tuple[float, float]]) -> Evidence | None:

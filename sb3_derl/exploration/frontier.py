@@ -1,7 +1,8 @@
-"""Ways back to actions that were never tried."""
+"""Ways back to actions that were never tried, and to the best return so far."""
 
+import math
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,12 @@ from sb3_derl.exploration.config import DecouplingConfig
 FRONTIER = "frontier"
 #: A route is the shortest of so many that are drawn at random: it takes fewer steps, and is likelier to arrive.
 CANDIDATES = 4
+#: How often the actions of a new best episode are played again.
+REPLAYS = 8
 MAX_STATES = 100_000
 MAX_ACTIONS = 1_000  # with more, no run could try them all
 _MAX_STEPS = 2_000_000  # in all routes together: 16 MB
+_TIE = 1e-6
 _ATTEMPTS = 8  # for each of a state's actions
 
 
@@ -40,6 +44,9 @@ class Frontier(Strategy):
     narrow path. Replaying the actions gets there at once, as in Go-Explore (Ecoffet et al., 2021), in
     ordinary environment steps. It applies to episodes whose first state recurs. Where the same actions
     can lead elsewhere, a state is given up after a few attempts.
+
+    It also plays each new best episode's actions again. Self-imitation can learn a single example by heart, from
+    whatever noise was in it. Several examples teach the way.
     """
 
     def __init__(
@@ -50,7 +57,9 @@ class Frontier(Strategy):
         n_envs: int,
         random: Randomness,
         candidates: int = CANDIDATES,
+        replays: int = REPLAYS,
     ) -> None:
+        self._replays = replays
         self._candidates = candidates
         self._config = config
         self._keys = keys
@@ -69,6 +78,8 @@ class Frontier(Strategy):
         self._tried: dict[Hashable, int] = {}  # for each state, a bit for each action
         self._routes: dict[Hashable, list[Route]] = {}  # by first state
         self._steps = 0
+        self._best_return = -math.inf
+        self._best: Route | None = None  # its state is the episode's first
 
     @property
     def is_on(self) -> bool:
@@ -93,6 +104,9 @@ class Frontier(Strategy):
         if not episode.is_whole:
             return
         start = episode.start_key(self._keys)
+        if episode.task_return > self._best_return + _TIE * abs(episode.task_return):
+            self._best_return = episode.task_return
+            self._best = Route(start, episode.actions, episode.length, self._replays)
         if start not in self._routes:
             if len(self._routes) < MAX_STATES:
                 self._routes[start] = []
@@ -111,7 +125,10 @@ class Frontier(Strategy):
             self._steps += episode.length
 
     def route(self, start: Hashable) -> list[int]:
-        """Actions that lead from this first state to a random untried one, and take it. Empty if none is left."""
+        """From this first state: a new best episode's actions, or else those up to a random untried one, if any."""
+        if self._best and self._best.state == start and self._best.attempts_left:
+            self._best.attempts_left -= 1
+            return self._best.actions.tolist()
         routes, rng = self._routes.get(start, []), self._random.rng
         while routes:
             drawn = [int(rng.integers(len(routes))) for _ in range(self._candidates)]
@@ -131,10 +148,16 @@ class Frontier(Strategy):
             start: [[route.state, route.actions, route.length, route.attempts_left] for route in own]
             for start, own in self._routes.items()
         }
-        return {"tried": self._tried, "routes": routes}
+        state: dict[str, Any] = {"tried": self._tried, "routes": routes}
+        if self._best and self._replays:
+            state["best"] = [self._best_return, *astuple(self._best)]
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._tried = state["tried"]
         self._routes = {start: [Route(*route) for route in own] for start, own in state["routes"].items()}
         episodes = {id(route.actions): route.actions for own in self._routes.values() for route in own}
         self._steps = sum(map(len, episodes.values()))
+        if "best" in state:
+            self._best_return, *route = state["best"]
+            self._best = Route(*route)

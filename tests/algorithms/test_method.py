@@ -156,6 +156,12 @@ def test_one_success_is_learned_and_kept_with_no_more_exploring():
         assert evaluate_policy(model, make_vec_env("DeepSea-14-v0"), 1)[0] == pytest.approx(0.99)
 
 
+def test_one_success_is_not_learned_by_heart_from_its_noise():
+    """On this seed the explorer finds the treasure once. The frontier's replays of it have other noise."""
+    model = DePPO("MlpPolicy", make_vec_env("field/NoisyDeepSea-v0", 4, seed=100), seed=100).learn(30_000)
+    assert evaluate_policy(model, make_vec_env("field/NoisyDeepSea-v0", seed=1), 10)[0] > 0.9
+
+
 def test_a_return_that_the_values_never_reach_is_put_down_to_luck():
     model = DePPO("MlpPolicy", Clock(1), seed=0, **STILL).learn(1)
     imitation = model._imitation
