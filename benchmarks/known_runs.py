@@ -1,8 +1,9 @@
 """Short runs whose truth is known from how they are made, on which to try `diagnose`."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -83,15 +84,16 @@ class TMaze(gym.Env):
         return int(self.place) + 1, reward, bool(turns), self.time == 20, {"is_success": is_right} if self.tells else {}
 
 
-class Run(NamedTuple):
+@dataclass(frozen=True)
+class Run:
     """`then` are settings for as many steps again."""
 
     truth: str
     algorithm: type
     task: Callable[[], gym.Env]
     steps: int
-    settings: dict[str, Any] = {}
-    then: dict[str, Any] = {}
+    settings: dict[str, Any] = field(default_factory=dict)
+    then: dict[str, Any] = field(default_factory=dict)
 
     def train(self, seed: int, algorithm: type | None = None, policy: str = "MlpPolicy", **changes: Any) -> Any:
         algorithm = algorithm or self.algorithm

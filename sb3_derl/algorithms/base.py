@@ -131,7 +131,7 @@ class Algorithm(BaseAlgorithm):
             self._add_defaults()
         if self._chooses_device and is_small(self._policy_choice, self.policy_kwargs, self.observation_space):
             self.device = th.device("cpu")
-        super().set_random_seed(self.seed)
+        self.set_random_seed(self.seed)
         self._random = Randomness(self.device)
         self._main = self._build_learner(self.main_class, self._main_role, self._main_config, self._policy_choice)
         self._learners = self._build_learners()
@@ -310,7 +310,8 @@ class Algorithm(BaseAlgorithm):
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
-        self._random.reseed()
+        if self._is_built:
+            self._random.reseed()
 
     # Acting
 

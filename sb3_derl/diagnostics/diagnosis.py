@@ -22,11 +22,16 @@ _BY_CHANCE = 0.1
 #: A rise counts from this share of the way from the untrained mean to the best episode.
 _LEAST_RISE = 0.04
 #: States are still being found while this share of them was seen only once or twice.
-_RARE_STATES = 0.02
+_RARE_STATES = 0.005
 #: No run is said to have failed in fewer steps.
 _FEWEST_STEPS = 4_000
 _STEPS_FOR_PICTURES = 100_000
-_UNFADED, _DEAD, _DROWNED = 0.7, 0.01, 3.0
+#: A bonus has not faded above this share of its first size, and is dead below this share of its peak.
+_UNFADED = 0.7
+_DEAD = 0.01
+#: It is too weak below this multiple of what the best episode gains over an untrained one, and too strong above this.
+_WEAK = 0.1
+_DROWNED = 3.0
 
 
 @dataclass(frozen=True)
@@ -198,8 +203,8 @@ def _of_the_bonus(state: dict[str, Any], run: Evidence, task: Diagnosis) -> Diag
         return Diagnosis(
             "bonus_drowns_reward", f"{finding}and gains {gain:.3g} by succeeding. {task.finding}", use_auto
         )
-    if has_own_weight and not run.rewarded_episodes and weighted < _DEAD * peak:
-        finding = f"The bonus died: with its weight, it fell from {peak:.2g} a step to {weighted:.2g}."
+    if has_own_weight and not run.rewarded_episodes and (weighted < _DEAD * peak or for_an_episode < _WEAK * gain):
+        finding = f"The bonus is too small: with its weight, it went from {peak:.2g} a step to {weighted:.2g}."
         return Diagnosis("bonus_died", f"{finding} {task.finding}", use_auto)
     noisy = state["noisy_inputs"]
     if noisy and facts["reward"] != "adaptive_count" and facts.get("fades") and end > _UNFADED * start:

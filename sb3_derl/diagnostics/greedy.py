@@ -44,7 +44,9 @@ def harmless_copy(env: VecEnv | None) -> VecEnv | None:
         normalizer.training = normalizer.norm_reward = False
         return normalizer
     is_stock = type(env).__name__ in ("VecFrameStack", "VecTransposeImage", "VecCheckNan", "VecExtractDictObs")
-    return copy.deepcopy(env, {id(env.venv): inner, id(env.class_attributes): env.class_attributes}) if is_stock else None
+    return (
+        copy.deepcopy(env, {id(env.venv): inner, id(env.class_attributes): env.class_attributes}) if is_stock else None
+    )
 
 
 def _layers(env: gym.Env) -> list[gym.Env]:

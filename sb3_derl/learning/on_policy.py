@@ -65,7 +65,9 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
     def inspect(self) -> None:
         super().inspect()
         # A rollout grows step by step, so one that can never fit would fill the memory before it failed.
-        step_bytes = sum(part.dtype.itemsize * math.prod(part.shape) for part in leaves(parts(self.policy.observation_space)))
+        step_bytes = sum(
+            part.dtype.itemsize * math.prod(part.shape) for part in leaves(parts(self.policy.observation_space))
+        )
         np.empty(self.config.n_steps * self.algorithm.n_envs * step_bytes, np.uint8)
 
     def take_rollout(self) -> Rollout:

@@ -52,7 +52,9 @@ def test_a_long_episode_is_credited_to_whoever_acted(length):
             seen, _, *rest = super().step(action)
             return seen, float(action), *rest
 
-    model = DeA2C("MlpPolicy", vec(PaysTheAction, 4, length=length), seed=0, **STILL, **PLAIN | {"exploiter_share": 0.5})
+    model = DeA2C(
+        "MlpPolicy", vec(PaysTheAction, 4, length=length), seed=0, **STILL, **PLAIN | {"exploiter_share": 0.5}
+    )
     for action, learner in enumerate([model.explorer, model.exploiter]):
         learner.policy.action_net.bias.data[action] = 100
     rows = model.learn(4 * 3 * length).exploration_state._episodes.rows

@@ -1,6 +1,7 @@
 """Each verdict, on a run built to have that cause. Each piece of advice is tested by taking it."""
 
 import re
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -10,6 +11,7 @@ from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from benchmarks.known_runs import QUICK, RUNS, SCRAMBLE, Corridor, Matching, Run, rescaled, task
 from sb3_derl import DeA2C, DeDQN, DePPO, ExplorationCallback, IntrinsicRewardCallback, diagnose
@@ -56,7 +58,7 @@ def test_units_do_not_change_a_verdict(scale, shift):
     ("make", "verdict"),
     [
         (task("DeepSea-v0", size=14), "never_found"),
-        (task(Corridor, 14, door=0.1, tells=True), "never_succeeded"),
+        (task(Corridor, 14, door=0.1, tells=True, limit=16), "never_succeeded"),
     ],
 )
 def test_a_stock_algorithm_that_never_succeeds_is_told_to_explore(make, verdict):
@@ -68,14 +70,14 @@ def test_a_stock_algorithm_that_never_succeeds_is_told_to_explore(make, verdict)
 
 def test_ours_without_its_exploring_is_told_to_go_back_to_the_defaults():
     run = Run("", DePPO, task("DeepSea-v0", size=14), 25_000, {"intrinsic_reward": None, "frontier_share": 0})
-    advice = diagnose(run._replace(steps=8000).train(0)).advice
+    advice = diagnose(replace(run, steps=8000).train(0)).advice
     changes = eval(f"dict({advice.partition(' with ')[2]})")
     assert changes == {"intrinsic_reward": "auto", "frontier_share": "auto"}
     assert score(run.train(0, **changes), run.task) > 0.9
 
 
 def test_advice_that_was_taken_is_not_given():
-    found = diagnose(RUNS["too long for ours"]._replace(steps=6000).train(0))
+    found = diagnose(replace(RUNS["too long for ours"], steps=6000).train(0))
     assert found.verdict == "never_found" and "Build" not in found.advice and "DePPO(" not in found.advice
 
 
@@ -84,11 +86,11 @@ def test_a_learning_rate_of_zero():
     found = diagnose(run.train(0))
     assert found.verdict == "not_learned"
     rate = float(found.advice.partition("learning_rate=")[2])
-    assert score(run._replace(steps=16_000).train(0, learning_rate=rate), run.task) > 30  # chance is 25
+    assert score(replace(run, steps=16_000).train(0, learning_rate=rate), run.task) > 30  # chance is 25
 
 
 def test_a_rising_run_is_told_for_how_long_to_go_on():
-    run = RUNS["many to match, with costs"]
+    run = Run("", DePPO, task(Matching, 0.0, -1.0, size=8), 6000)
     model = run.train(0)
     found, before = diagnose(model), score(model, run.task, deterministic=False)
     assert found.verdict == "improving"
@@ -100,14 +102,14 @@ def test_a_plateau_that_memory_would_pass():
     run = RUNS["T-maze"]
     found = diagnose(run.train(100))
     assert found.verdict == "plateau"
-    assert score(pasted(found, make_vec_env(run.task, 4, seed=0)).learn(30_000), run.task) == 1
+    assert score(pasted(found, make_vec_env(run.task, 4, seed=0)).learn(16_000), run.task) == 1
 
 
 def test_a_task_with_goals_is_told_of_hindsight():
-    make = task(BitFlippingEnv, 10)
+    make = task(BitFlippingEnv, 8)
     found = diagnose(Run("", DQN, make, 4000).train(0, policy="MultiInputPolicy"))
-    model = pasted(found, make_vec_env(make, 1, seed=0)).learn(12_000)
-    assert score(model, make) > -7 and "HerReplayBuffer" not in diagnose(model).advice  # a failure costs 10
+    model = pasted(found, make_vec_env(make, 2, seed=0)).learn(8000)
+    assert score(model, make) > -5 and "HerReplayBuffer" not in diagnose(model).advice  # a failure costs 8
 
 
 class Alternating(gym.Env):
@@ -147,7 +149,7 @@ def test_a_run_that_too_high_a_rate_wrecks_is_told_a_lower_one():
     run = Run("", PPO, Matching, 8000, then=SCRAMBLE)
     found = diagnose(run.train(0))
     assert found.verdict == "lost" and "learning_rate=0.0003" in found.advice
-    assert score(run._replace(then={**SCRAMBLE, "lr_schedule": lambda _: 3e-4}).train(0), Matching) > 35
+    assert score(replace(run, then={**SCRAMBLE, "lr_schedule": lambda _: 3e-4}).train(0), Matching) > 35
 
 
 def test_a_bonus_that_does_not_fade():
@@ -171,6 +173,14 @@ def test_a_weight_that_is_far_too_small_or_large(size, bonus, verdict):
 def test_it_is_too_early_to_judge_a_short_run_from_pictures():
     found = diagnose(DePPO("CnnPolicy", make_vec_env("field/MazePicture-v0", 4), seed=0).learn(6000))
     assert found.verdict == "unknown" and "too early" in found.finding and "model.learn(100_000" in found.advice
+
+
+def test_the_greedy_episodes_are_played_on_a_copy_through_stock_wrappers():
+    env = VecFrameStack(VecNormalize(make_vec_env("CartPole-v1", 2, seed=0)), 2)
+    model = DePPO("MlpPolicy", env, seed=0).learn(1000)
+    before = env.stacked_obs.stacked_obs.copy(), env.obs_rms.count, env.get_attr("total_steps")
+    assert "The greedy policy scores" in diagnose(model).finding
+    np.testing.assert_equal((env.stacked_obs.stacked_obs, env.obs_rms.count, env.get_attr("total_steps")), before)
 
 
 def test_a_run_that_nobody_watched():

@@ -1,5 +1,7 @@
 """Curves and maps."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from sb3_derl import DeA2C, ExplorationCallback, IntrinsicRewardCallback
 from sb3_derl.cli import main
+from sb3_derl.common.arrays import each
 from sb3_derl.common.states import StateEncoder
 from sb3_derl.diagnostics import maps
 from sb3_derl.diagnostics.coverage import Coverage
@@ -76,11 +79,12 @@ def test_watching_changes_no_weight(host, monkeypatch):
 def test_coverage_rises_with_new_states_alone_in_every_space(name):
     space, counts = OBSERVATION_SPACES[name], []
     coverage, steps = coverage_of(space), random_transitions(space, shape=(10, 2))
+    steps = replace(steps, observations=each(lambda array: np.roll(array, 1, axis=0), steps.next_observations))
     for _ in range(5):  # the cells are fitted anew whenever the steps have doubled, here for the last time at the 4th
         coverage.add(steps)
         coverage.catch_up()
         counts.append(coverage.count)
-    assert 1 < counts[0] <= counts[3] == counts[4] <= 40
+    assert 1 < counts[0] <= counts[3] == counts[4] <= 20
 
 
 def test_coverage_allows_for_collisions():
@@ -125,3 +129,12 @@ def test_the_page_of_one_run_is_self_contained_and_keeps_text_as_text(algo, monk
         page = file.read()
     assert page.count('src="data:image/png') == page.count("src=") == 2 and "<i>" not in page
     assert "The mean return went from" in page and "n_timesteps" in page
+
+
+@pytest.mark.parametrize("cls", [A2C, DeA2C])
+def test_a_saved_model_alone_has_a_page_with_values_for_its_settings(cls, capsys):
+    cls("MlpPolicy", make_vec_env("Acrobot-v1", 4), n_steps=50, seed=0).learn(4000, ExplorationCallback()).save("model")
+    assert main(["report", "model.zip"]) == 0
+    with open(capsys.readouterr().out.splitlines()[-1]) as file:
+        page = file.read()
+    assert "Curves" in page and "<th>gamma</th>" in page and "Schedule" not in page and "<td>auto</td>" not in page

@@ -16,8 +16,8 @@ from stable_baselines3.common.save_util import load_from_zip_file
 
 from sb3_derl import ExplorationCallback, VecIntrinsicReward, diagnose
 from sb3_derl.cli import main
-from sb3_derl.common.storage import FORMAT_VERSION
 from sb3_derl.common.arrays import join
+from sb3_derl.common.storage import FORMAT_VERSION
 from sb3_derl.diagnostics.episode_table import rows_in
 from sb3_derl.diagnostics.record import current
 from sb3_derl.rewards import AdaptiveCount, Count
@@ -115,7 +115,9 @@ def test_the_record_of_format_2_keeps_its_curves_and_maps(name, folder):
         assert state["history"][column] == pytest.approx(saved["history"][column])
     assert numbers(state["maps"]) == pytest.approx(numbers(saved["maps"]))
     returns = rows_in(state["episodes"])["return"]
-    assert (len(returns), returns.sum()) == pytest.approx([saved["history"][key].sum() for key in ("episodes", "return")])
+    assert (len(returns), returns.sum()) == pytest.approx(
+        [saved["history"][key].sum() for key in ("episodes", "return")]
+    )
     assert diagnose(model).verdict == "unknown"  # 240 steps are too few
 
 
