@@ -55,7 +55,7 @@ class DecouplingConfig(ModelConfig):
     """:param intrinsic_coef: the explorer's weight for the bonus: a number or a schedule. ``"auto"`` centres the bonus,
         and sizes it to the task's returns if the explorer gets those too.
     :param extrinsic_coef: the explorer's weight for the task reward. 0 gives pure curiosity. ``"auto"`` is 0 beside an
-        automatic bonus, and otherwise 1.
+        automatic bonus, unless the exploiter never acts, and otherwise 1.
     :param explorer_class: ``A2C``, ``PPO``, ``DQN`` or ``SAC``, or that name. ``"auto"`` is SAC for DeSAC and otherwise
         PPO, unless ``explorer_kwargs`` has a key that only A2C or the exploiter's own kind takes.
     :param explorer_kwargs: the explorer's SB3 arguments and ``policy``, merged key by key over its defaults.
@@ -95,5 +95,9 @@ class DecouplingConfig(ModelConfig):
 
     @property
     def is_pure_curiosity(self) -> bool:
-        """With both weights automatic the explorer ignores the task, so that no small reward can trap it."""
-        return self.intrinsic_coef == self.extrinsic_coef == "auto" and self.intrinsic_reward is not None
+        """With both weights automatic the explorer ignores the task, so that no small reward can trap it.
+
+        That needs an exploiter that acts too, or nobody would go where the task pays.
+        """
+        is_automatic = self.intrinsic_coef == self.extrinsic_coef == "auto"
+        return is_automatic and self.intrinsic_reward is not None and self.exploiter_share != 0

@@ -30,7 +30,7 @@ def test_each_learner_gets_its_own_reward_and_bootstraps_from_its_own_value():
         "n_steps": 3,
         "gamma": 0.5,
         "gae_lambda": 1,
-        "explorer_kwargs": {"n_steps": 3},
+        "explorer_kwargs": {"n_steps": 3, "gae_lambda": 1},
         "intrinsic_reward": NextTime,
     }
     model = DeA2C(

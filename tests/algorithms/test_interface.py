@@ -17,9 +17,9 @@ from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, REWARDS, VECTOR, Clock, Noise, vec, weights
 
 QUICK = {
-    DeA2C: {"n_steps": 5},
-    DePPO: {"n_steps": 10, "n_epochs": 1, "explorer_kwargs": {"n_steps": 40}},
-    DeDQN: {"learning_starts": 10, "buffer_size": 100, "batch_size": 8},
+    DeA2C: {"n_steps": 5, "explorer_kwargs": {"n_steps": 10}},
+    DePPO: {"n_steps": 10, "n_epochs": 1, "explorer_kwargs": {"n_steps": 10}},
+    DeDQN: {"learning_starts": 10, "buffer_size": 100, "batch_size": 8, "train_freq": 10, "explorer_kwargs": {"n_steps": 10}},
     DeSAC: {"learning_starts": 10, "buffer_size": 100, "batch_size": 8, "train_freq": 10},
     DualValuePPO: {"n_steps": 10, "n_epochs": 1},
 }
@@ -93,7 +93,7 @@ def test_any_explorer_with_any_exploiter(cls, kind):
     if (cls, kind) not in [(DeDQN, "sac"), (DeSAC, "dqn")]:
         env = vec(Noise, action_space=ACTION_SPACES["box2x3" if kind == "sac" else "discrete"])
         own = {"n_steps": 8} if kind in ("a2c", "ppo") else {"learning_starts": 10, "train_freq": 2}
-        assert_trains(quick(cls, env, explorer_class=kind, explorer_kwargs=own, imitation_coef=1))
+        assert_trains(quick(cls, env, explorer_class=kind, explorer_kwargs=own, imitation_coef=1, intrinsic_coef=1))
 
 
 @pytest.mark.parametrize(
@@ -198,6 +198,7 @@ def test_schedules_reach_both_learners_and_the_bonus():
         learning_rate=left,
         explorer_kwargs={"learning_rate": left, "n_steps": 20},
         intrinsic_coef=left,
+        exploiter_share=0.5,
     )
     logs = model.learn(80, StopHalfWay()).logger.name_to_value
     assert (logs["train/learning_rate"], logs["explorer/learning_rate"], model.num_timesteps) == (0.5, 0.5, 42)
@@ -210,8 +211,9 @@ def test_stopping_and_going_on_loses_no_step(cls):
         def _on_step(self):
             return self.n_calls != 20
 
-    whole = quick(cls, vec(Noise), device="cpu").learn(120)
-    parts = quick(cls, vec(Noise), device="cpu").learn(120, StopOnce()).learn(80, reset_num_timesteps=False)
+    settings = {"device": "cpu", "learning_rate": 1e-3}  # an automatic rate follows each call's own length
+    whole = quick(cls, vec(Noise), **settings).learn(120)
+    parts = quick(cls, vec(Noise), **settings).learn(120, StopOnce()).learn(80, reset_num_timesteps=False)
     assert weights(whole.policy).equal(weights(parts.policy))
 
 

@@ -212,7 +212,7 @@ def test_scale_inputs_starts_from_the_network_that_unit_bounds_would_give(cls):
 
 def test_the_frontier_leads_to_each_untried_action_until_it_is_tried():
     model = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)
-    frontier = Frontier(model._config, KEYS, ACTIONS, 1, model._random)
+    frontier = Frontier(model._config, KEYS, ACTIONS, 1, model._random, replays=0)
     (episode,) = episodes(walk([0, 1, 2, 3], dones=[2], actions=[1, 0, 1]))
     frontier.see(episode)
     assert frontier.route(episode.start_key(KEYS)) == []  # the first state has yet to recur
@@ -220,3 +220,15 @@ def test_the_frontier_leads_to_each_untried_action_until_it_is_tried():
     frontier.see(*episodes(walk([0, 1, 0], dones=[1], actions=[1, 1])))
     routes = [tuple(frontier.route(episode.start_key(KEYS))) for _ in range(40)]
     assert set(routes) == {(0,), (1, 0, 0), ()} and routes[-1] == ()
+
+
+def test_the_frontier_plays_a_new_best_episode_again_also_after_loading():
+    model = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)
+    frontier, loaded = (Frontier(model._config, KEYS, ACTIONS, 1, model._random, replays=3) for _ in range(2))
+    best, worse = (episodes(walk([start, 1, 2], dones=[1], actions=[1, start]))[0] for start in (0, 1))
+    best.task_return = 1.0
+    frontier.see(best)
+    frontier.see(worse)
+    assert frontier.route(worse.start_key(KEYS)) == [] and frontier.route(best.start_key(KEYS)) == [1, 0]
+    loaded.load_state_dict(frontier.state_dict())
+    assert [loaded.route(best.start_key(KEYS)) for _ in range(3)] == [[1, 0], [1, 0], []]

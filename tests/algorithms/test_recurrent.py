@@ -69,7 +69,7 @@ def stepped(policy, steps, env):
 @pytest.mark.parametrize("actions", ["discrete", "box1", "multi_discrete"])
 def test_each_learner_remembers_its_own_episode_whoever_acts_and_bootstraps_from_that_state(kind, actions):
     env = DummyVecEnv([lambda n=n: Noise(action_space=ACTION_SPACES[actions], length=n) for n in (4, 7, 23)])
-    still = {"learning_rate": 0.0, "n_steps": 10, "gae_lambda": 0}
+    still = {"learning_rate": 0.0, "n_steps": 10, "gae_lambda": 0, "gamma": 0.99}
     mixed = {"exploiter_share": 0.5, "repeat_prob": 0.2, "normalize_values": False, "correction": "truncated"}
     model = DeA2C(
         "MlpLstmPolicy", env, policy_kwargs=SMALL | kind, explorer_kwargs=still, device="cpu", seed=0, **still, **mixed

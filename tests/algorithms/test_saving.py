@@ -76,7 +76,7 @@ def test_load_merges_settings_and_refuses_another_reward_or_architecture(tmp_pat
         ({"intrinsic_reward_kwargs": {"embedding_dim": 3}}, "embedding_dim"),
         ({"policy_kwargs": {"net_arch": [3]}}, "policy_kwargs"),
         ({"explorer_kwargs": {"policy_kwargs": {"activation_fn": th.nn.ELU}}}, "explorer_kwargs.policy_kwargs"),
-        ({"explorer_class": "ppo"}, "explorer_class"),
+        ({"explorer_class": "a2c"}, "explorer_class"),
         ({"gama": 0.5}, "Did you mean 'gamma'"),
     ]:
         with pytest.raises(ValueError, match=message):

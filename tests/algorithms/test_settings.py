@@ -21,9 +21,9 @@ from tests.helpers import ACTION_SPACES, Clock, Noise, vec, weights
 SMALL = {"policy_kwargs": {"net_arch": [4]}}
 PULLED = {"exploiter_divergence_coef": 0.5, "explorer_kwargs": {**SMALL, "n_steps": 6}}
 BASES = {
-    DeA2C: {**SMALL, **PULLED, "n_steps": 6},
+    DeA2C: {**SMALL, **PULLED, "n_steps": 6, "explorer_class": "a2c"},
     DePPO: {**SMALL, **PULLED, "n_steps": 6, "batch_size": 6, "n_epochs": 2, "learning_rate": 0.01},
-    DeDQN: {**SMALL, **PULLED, "learning_starts": 8, "batch_size": 8, "train_freq": 3, "target_update_interval": 8},
+    DeDQN: {**SMALL, **PULLED, "learning_starts": 8, "batch_size": 8, "train_freq": 3, "target_update_interval": 8, "tau": 0.03},
     DeSAC: {
         **SMALL,
         "exploiter_divergence_coef": 0.5,
@@ -136,6 +136,7 @@ def test_the_settings_of_the_explorer(kind):
             DeA2C,
             {"dqn": "double_q", "sac": "noise_correlation"}.get(kind, ""),
             explorer_class=kind,
+            intrinsic_coef=1,  # until the first counts are in, a centred bonus is 0 and teaches nothing
             exploiter_divergence_coef=0.5 * (kind != "sac"),
             explorer_kwargs={**base, **changes},
         )

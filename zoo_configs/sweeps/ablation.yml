@@ -1,8 +1,7 @@
 # DePPO's defaults, with one ingredient taken out at a time, on short tasks from field-quick and field-variants.
 envs:
-  field/CliffWalking-v0: {n_timesteps: 50000, random: -2075, mark: -17}
-  field/MountainCarCoin-v0: {n_timesteps: 150000, random: -200, mark: -130, eval_env_kwargs: {for_scoring: true}}
-  field/NoisyDeepSea-v0: {n_timesteps: 60000, random: -0.005, mark: 0.9}
+  field/MountainCarCoin-v0: {n_timesteps: 100000, random: -200, mark: -130, eval_env_kwargs: {for_scoring: true}}
+  field/NoisyDeepSea-v0: {n_timesteps: 40000, random: -0.005, mark: 0.9}
   field/MazeRandomActionsCoin-v0: &maze
     {n_timesteps: 100000, random: 0, mark: 0.9, seed_argument: layout_seed, eval_env_kwargs: {for_scoring: true}}
   field/MazeDoor-v0: *maze
@@ -20,7 +19,7 @@ methods:
 conf: false
 hyperparams: {n_envs: 4}
 seeds: [100, 101, 102]
-n_evaluations: 5
+n_evaluations: 2
 n_eval_episodes: 2
 n_final_episodes: 30
 deterministic: true
