@@ -30,7 +30,9 @@ _TIE = 1e-6
 @dataclass
 class _Kept:
     """:param cut_off_at: the last observation, if a time limit ended the episode.
-    :param luck: for each step, the part of its return that the learner could not repeat.
+    :param luck: for each step, the part of its return that the learner could not repeat. NaN until looked at.
+    :param doubt: the share of its advantages that has been put down to luck. It starts at that of the next better
+        episode, or else a task that pays by chance would keep bringing new episodes to copy.
     :param priority: its steps' mean advantage when last looked at, in units of the values' scale.
     """
 
@@ -41,6 +43,7 @@ class _Kept:
     rewards: np.ndarray
     cut_off_at: Observations | None
     luck: np.ndarray
+    doubt: float = 0.0
     priority: float = 1.0
 
 
@@ -80,7 +83,9 @@ class SelfImitation(LossTerm):
             return
         place = sum(not _is_better(episode, kept) for kept in self.kept)
         steps = episode.observations, episode.actions, episode.rewards, episode.cut_off_at
-        self.kept.insert(place, _Kept(episode.task_return, episode.length, *steps, np.zeros_like(episode.rewards)))
+        luck = np.full_like(episode.rewards, np.nan)
+        doubt = self.kept[place - 1].doubt if place else 0.0
+        self.kept.insert(place, _Kept(episode.task_return, episode.length, *steps, luck, doubt))
         del self.kept[N_EPISODES:]
         self._steps_since_new = 0
 
@@ -125,6 +130,9 @@ class SelfImitation(LossTerm):
         returns = discounted_sum(self.view.normalize_reward(kept.rewards), np.full(length, gamma))[rows]
         if kept.cut_off_at is not None:
             returns += np.float32(gamma) ** (length - rows) * values[-1]
+        is_new = np.isnan(kept.luck[rows])
+        kept.luck[rows[is_new]] = kept.doubt * np.maximum(returns - values[: len(rows)], 0)[is_new]
+        kept.doubt += LUCK_RATE * (1 - kept.doubt)
         returns -= kept.luck[rows]
         gaps = np.maximum(returns - values[: len(rows)], 0)
         kept.luck[rows] += LUCK_RATE * gaps

@@ -19,7 +19,13 @@ from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, REWARDS, VECTOR, Cl
 QUICK = {
     DeA2C: {"n_steps": 5, "explorer_kwargs": {"n_steps": 10}},
     DePPO: {"n_steps": 10, "n_epochs": 1, "explorer_kwargs": {"n_steps": 10}},
-    DeDQN: {"learning_starts": 10, "buffer_size": 100, "batch_size": 8, "train_freq": 10, "explorer_kwargs": {"n_steps": 10}},
+    DeDQN: {
+        "learning_starts": 10,
+        "buffer_size": 100,
+        "batch_size": 8,
+        "train_freq": 10,
+        "explorer_kwargs": {"n_steps": 10},
+    },
     DeSAC: {"learning_starts": 10, "buffer_size": 100, "batch_size": 8, "train_freq": 10},
     DualValuePPO: {"n_steps": 10, "n_epochs": 1},
 }

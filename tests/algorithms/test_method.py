@@ -176,6 +176,14 @@ def test_a_return_that_the_values_never_reach_is_put_down_to_luck():
     assert [lesson.advantages[0] for lesson in lessons[:14]] == pytest.approx(0.75 ** np.arange(14), abs=1e-5)
     assert lessons[14] is None
 
+    # A lesser episode is doubted from the start. A new best is not.
+    for task_return, advantage in [(0.9, 0), (1.1, 1)]:
+        del imitation.kept[1:]
+        episode.task_return = task_return
+        imitation.add(episode)
+        (new,) = (kept for kept in imitation.kept if kept.task_return == task_return)
+        assert imitation._study(model._main, new).advantages[0] == pytest.approx(advantage)
+
 
 # 4. The estimators are what the manual says.
 

@@ -23,7 +23,15 @@ PULLED = {"exploiter_divergence_coef": 0.5, "explorer_kwargs": {**SMALL, "n_step
 BASES = {
     DeA2C: {**SMALL, **PULLED, "n_steps": 6, "explorer_class": "a2c"},
     DePPO: {**SMALL, **PULLED, "n_steps": 6, "batch_size": 6, "n_epochs": 2, "learning_rate": 0.01},
-    DeDQN: {**SMALL, **PULLED, "learning_starts": 8, "batch_size": 8, "train_freq": 3, "target_update_interval": 8, "tau": 0.03},
+    DeDQN: {
+        **SMALL,
+        **PULLED,
+        "learning_starts": 8,
+        "batch_size": 8,
+        "train_freq": 3,
+        "target_update_interval": 8,
+        "tau": 0.03,
+    },
     DeSAC: {
         **SMALL,
         "exploiter_divergence_coef": 0.5,
