@@ -25,6 +25,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 bench: $(INSTALLED)
+	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/watching.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/time_to_mark.py

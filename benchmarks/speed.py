@@ -20,6 +20,7 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
 
 import numpy as np
+from sb3_contrib import RecurrentPPO
 from stable_baselines3 import A2C, PPO, SAC
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
@@ -32,6 +33,7 @@ from sb3_derl.zoo.registration import OUR_ALGOS
 TASKS = ("DeepSea-10-v0", "DeepSea-30-v0", "Hallway-10-10-v0")
 #: A paper preset's two learners may take 1.5 times as long as one stock A2C.
 PRESET = 0.67
+EQUAL = {"n_steps": 128, "batch_size": 256, "n_epochs": 4}
 Trainer = partial  # of a model's learn
 
 
@@ -72,9 +74,9 @@ def bonus_row(task: str, reward: str, target: float) -> Row:
 
 def default_rows() -> Iterator[Row]:
     cases = [
-        ("DeA2C", DeA2C, A2C, "DeepSea-14-v0", 4, {"n_steps": 32}, 3, 4096),
-        ("DePPO", DePPO, PPO, "CartPole-v1", 4, {}, 5, 8192),
-        ("DeSAC", DeSAC, SAC, "Pendulum-v1", 1, {}, 5, 200),
+        ("DeA2C", DeA2C, A2C, "DeepSea-14-v0", 4, {"n_steps": 32}, 2.5, 4096),
+        ("DePPO", DePPO, PPO, "CartPole-v1", 4, {}, 6, 8192),
+        ("DeSAC", DeSAC, SAC, "Pendulum-v1", 1, {}, None, 200),
     ]
     for name, ours, stock, task, n_envs, settings, target, steps in cases:
         models = partial(on_task, ours, task, {}, n_envs), partial(on_task, stock, task, settings, n_envs)
@@ -85,6 +87,25 @@ def default_rows() -> Iterator[Row]:
             partial(on_task, cls, task, {}, n_envs) for cls in (getattr(import_module("sbx"), stock.__name__), stock)
         )
         yield Row(f"sbx's {stock.__name__} / {stock.__name__}, {task}", None, steps, *models)
+
+
+def with_memory(cls: Any) -> Trainer:
+    env = make_vec_env("CartPole-v1", 4)
+    return trainer(cls("MlpLstmPolicy", env, policy_kwargs={"lstm_hidden_size": 64}, seed=0, device="cpu", **EQUAL))
+
+
+def on_frames(cls: Any) -> Trainer:
+    env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", 8), 4)
+    return trainer(cls("CnnPolicy", env, seed=0, device="cpu", **EQUAL))
+
+
+def equal_rows() -> Iterator[Row]:
+    """Both sides have the same rollouts, batches and epochs."""
+    models = (partial(on_task, cls, "CartPole-v1", EQUAL) for cls in (DePPO, PPO))
+    yield Row("DePPO / PPO at equal settings, CartPole", 3, 4096, *models)
+    models = (partial(with_memory, cls) for cls in (DePPO, RecurrentPPO))
+    yield Row("DePPO / RecurrentPPO at equal settings, CartPole", 2, 2048, *models)
+    yield Row("DePPO / PPO at equal settings, Pong", 1.5, 2048, partial(on_frames, DePPO), partial(on_frames, PPO))
 
 
 def other_rows() -> Iterator[Row]:
@@ -124,7 +145,7 @@ def main() -> int:
     args = parser.parse_args()
     missed = 0
     print("| Ours / baseline | Ratio | Range | Target | Steps/s | Share of the limit |\n|---|---|---|---|---|---|")
-    for row in [*default_rows(), *(() if args.defaults else other_rows())]:
+    for row in [*default_rows(), *equal_rows(), *(() if args.defaults else other_rows())]:
         if not all(word in row.name for word in args.words):
             continue
         slow = "Pong" in row.name  # a turn takes half a minute

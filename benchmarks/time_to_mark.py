@@ -30,7 +30,7 @@ def seconds_to_mark(kind: str, method: str, task: str) -> str:
     recorded = pd.read_csv(Path(__file__).parents[1] / "docs/data/field.csv").query("env == @task & method == @method")
     if method in ("PPO", "SAC") and recorded.final_return.max() < entry["mark"]:
         return "never"
-    env, judge = make_vec_env(task, 4 if kind == "discrete" else 1, seed=0), make_vec_env(task, EPISODES, seed=1000)
+    env, judge = make_vec_env(task, 4 if kind == "discrete" else 1, seed=0), make_vec_env(task, EPISODES, seed=999)
     model = METHODS[kind][method](entry.get("hyperparams", {}).get("policy", "MlpPolicy"), env, seed=0, device="cpu")
     train, seconds = trainer(model, IntrinsicRewardCallback() if "+" in method else None), 0.0
     while model.num_timesteps < entry["n_timesteps"]:

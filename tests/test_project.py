@@ -40,9 +40,10 @@ def test_no_imports_run_in_a_circle():
 def test_no_code_reaches_into_another_objects_private_names():
     """SB3 offers a callback no other way to these few."""
     of_stock_models = {"_last_obs", "_total_timesteps", "_preprocess_schedules", "_setup_model", "_process_sequence"}
+    of_named_tuples = {"_replace", "_asdict", "_fields"}  # public, in spite of their names
     for path in SOURCES:
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr):
+            if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr) and node.attr not in of_named_tuples:
                 is_excused = (
                     path.parent.name in ("plugins", "zoo", "learning", "networks") and node.attr in of_stock_models
                 )

@@ -18,12 +18,22 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.utils import configure_logger, get_device, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_derl.algorithms import saving
 from sb3_derl.algorithms.collector import Collected, Collector
 from sb3_derl.algorithms.from_stock import copy_weights, stock_arguments
 from sb3_derl.algorithms.mirrors import Mirror
 from sb3_derl.algorithms.overrides import check_held, check_subclass, unused_methods
 from sb3_derl.algorithms.policies import check_model_spaces, checked_policy, is_small, takes_our_defaults
+from sb3_derl.algorithms.saving import (
+    COUNTERS,
+    EPISODE_LOGS,
+    Contents,
+    Spaces,
+    check_env,
+    load_attributes,
+    load_parameters,
+    read,
+    write,
+)
 from sb3_derl.algorithms.step_locals import StepLocals
 from sb3_derl.algorithms.stock_arguments import without_meaningless
 from sb3_derl.common.arrays import Observations, as_array, each, leaves
@@ -619,7 +629,7 @@ class Algorithm(BaseAlgorithm):
         if "policy" in parameters and len(self._learners) > 1 and (exact_match or parameters is not load_path_or_dict):
             name = type(self).__name__
             raise ValueError(f"These are a stock model's parameters, whose networks may differ. Use {name}.from_stock.")
-        saving.load_parameters(self, self._saved_modules(), parameters, exact_match)
+        load_parameters(self, self._saved_modules(), parameters, exact_match)
 
     def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Save every learner, optimizer and counter, and the reward's state. The file is replaced atomically.
@@ -632,13 +642,13 @@ class Algorithm(BaseAlgorithm):
         modules, variables = self._get_torch_save_params()
         left_out = self._built_in_attributes | {name.partition(".")[0] for name in (*modules, *variables)}
         left_out |= set(self._excluded_save_params()) - set(include or ())
-        contents = saving.Contents(
+        contents = Contents(
             settings=settings,
-            spaces=saving.Spaces(self.observation_space, self.action_space, self._reward_space, self.n_envs),
+            spaces=Spaces(self.observation_space, self.action_space, self._reward_space, self.n_envs),
             state={
-                "counters": {name: vars(self)[name] for name in saving.COUNTERS},
+                "counters": {name: vars(self)[name] for name in COUNTERS},
                 "learners": {role: learner.state_dict() for role, learner in self._learners.items()},
-                "episode_logs": {name: list(vars(self)[name] or ()) for name in saving.EPISODE_LOGS},
+                "episode_logs": {name: list(vars(self)[name] or ()) for name in EPISODE_LOGS},
                 "last_observations": self._last_obs,
                 "reward": self._runner.state() if self._runner else None,
                 "automatic_rate": self._automatic_rate,
@@ -649,7 +659,7 @@ class Algorithm(BaseAlgorithm):
             parameters=self.get_parameters(),
             variables={name: recursive_getattr(self, name) for name in variables},
         )
-        saving.write(path, type(self), contents, set(exclude or ()), set(include or ()))
+        write(path, type(self), contents, set(exclude or ()), set(include or ()))
 
     @classmethod
     def load(
@@ -663,17 +673,17 @@ class Algorithm(BaseAlgorithm):
         **kwargs: Any,
     ) -> Self:
         """Load a saved model. ``kwargs`` replace saved settings, but cannot change the reward or the networks."""
-        contents = saving.read(path, cls, custom_objects, print_system_info, kwargs)
+        contents = read(path, cls, custom_objects, print_system_info, kwargs)
         model = cls(env=env, device=device, _init_setup_model=False, **contents.settings)  # type: ignore[call-arg]
         cls._restore(model, contents, path, force_reset)
         return model
 
-    def _restore(self, contents: saving.Contents, path: File, force_reset: bool) -> None:
+    def _restore(self, contents: Contents, path: File, force_reset: bool) -> None:
         state = contents.state
         if self.env is None:
             self.observation_space, self.action_space, _, self.n_envs = contents.spaces
         else:
-            saving.check_env(self.env, contents.spaces)
+            check_env(self.env, contents.spaces)
         self._reward_space = contents.spaces.reward_space
         if (self._config.intrinsic_reward is None) != (state["reward"] is None):
             saved = state["reward"] and state["reward"]["name"]
@@ -685,7 +695,7 @@ class Algorithm(BaseAlgorithm):
         self._saved = None
 
         self.set_parameters(contents.parameters, device=self.device)
-        saving.load_attributes(self, contents, self._stats_window_size)
+        load_attributes(self, contents, self._stats_window_size)
         for role, learner in self._learners.items():
             learner.load_state_dict(state["learners"][role])
             learner.show_state()

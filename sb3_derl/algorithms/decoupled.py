@@ -313,6 +313,7 @@ class DecoupledAlgorithm(Algorithm):
             "intrinsic_reward": self._runner and self._runner.name,
             "intrinsic_coef": weights.intrinsic,
             "extrinsic_coef": weights.extrinsic,
+            "scale_inputs": "by running statistics" if self._main.network.normalization else "none",
             **self._scheduler.chosen(),
         }
         logs = {"pull": self._exploiter_divergence_coef(), **self._scheduler.logs()}

@@ -43,10 +43,13 @@ def harmless_copy(env: VecEnv | None) -> VecEnv | None:
         normalizer.set_venv(inner)
         normalizer.training = normalizer.norm_reward = False
         return normalizer
-    is_stock = type(env).__name__ in ("VecFrameStack", "VecTransposeImage", "VecCheckNan", "VecExtractDictObs")
-    return (
-        copy.deepcopy(env, {id(env.venv): inner, id(env.class_attributes): env.class_attributes}) if is_stock else None
-    )
+    if type(env).__name__ not in ("VecFrameStack", "VecTransposeImage", "VecCheckNan", "VecExtractDictObs"):
+        return None
+    # `copy` asks an empty wrapper for its methods, which sends SB3's `__getattr__` round in a circle.
+    wrapper = object.__new__(type(env))
+    ready = {id(env.venv): inner, id(env.class_attributes): env.class_attributes}
+    vars(wrapper).update(copy.deepcopy(vars(env), ready))
+    return wrapper
 
 
 def _layers(env: gym.Env) -> list[gym.Env]:

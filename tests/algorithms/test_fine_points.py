@@ -47,8 +47,11 @@ def test_the_exploiters_priorities_do_not_choose_the_explorers_steps():
     assert [set(learner.sample(2000).rows) for learner in (model._main, model._explorer)] == [{7}, set(range(40))]
 
 
-@pytest.mark.parametrize(("extrinsic_coef", "expected"), [(1, 2), ("auto", 0)])
-def test_the_automatic_weight_gives_nothing_for_a_constant_bonus(extrinsic_coef, expected):
+@pytest.mark.parametrize(("extrinsic_coef", "share", "expected"), [(1, 0.5, 2), ("auto", 0.5, 0), ("auto", 0, 2)])
+def test_the_automatic_weight_gives_nothing_for_a_constant_bonus(extrinsic_coef, share, expected):
     own = {**PLAIN, "n_steps": 4, "explorer_kwargs": {"n_steps": 4}, "extrinsic_coef": extrinsic_coef}
-    model = DeA2C("MlpPolicy", Clock(1, reward=2.0), intrinsic_reward=NextTime, **own).learn(4)
+    model = DeA2C("MlpPolicy", Clock(1, reward=2.0), intrinsic_reward=NextTime, **own | {"exploiter_share": share})
+    for learner in (model.explorer, model.exploiter):
+        learner.policy.action_net.weight.data[:] = 0  # so that no step needs a correction
+    model.learn(4)
     assert model._explorer.latest.returns == pytest.approx(expected, abs=1e-6)

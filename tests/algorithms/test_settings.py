@@ -82,7 +82,7 @@ pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 def build(cls, name="", **changes):
     env = make_vec_env("Hallway-v0", 2, env_kwargs={"left": 2, "right": 2})
-    if name in ("huber_loss", "double_q"):
+    if name in ("huber_loss", "double_q", "imitation_steps"):
         env, changes = vec(Noise), {**changes, "learning_rate": 0.05}
     if name == "normalize_values":
         env = vec(Clock, reward=50.0, action_space=ACTION_SPACES["box1" if cls is DeSAC else "discrete"])
@@ -137,13 +137,15 @@ def test_the_settings_of_the_explorer(kind):
                 "learning_starts": 8,
                 "batch_size": 8,
                 "train_freq": 3,
-                "target_update_interval": 8 if kind == "sac" else 50,
+                "target_update_interval": 8 if kind == "sac" else 30,
+                "tau": 1.0,  # a target that is a small step toward the online network would choose the same actions
                 "learning_rate": 0.05,
             }
         return build(
             DeA2C,
             {"dqn": "double_q", "sac": "noise_correlation"}.get(kind, ""),
             explorer_class=kind,
+            exploiter_share=0.5,
             intrinsic_coef=1,  # until the first counts are in, a centred bonus is 0 and teaches nothing
             exploiter_divergence_coef=0.5 * (kind != "sac"),
             explorer_kwargs={**base, **changes},

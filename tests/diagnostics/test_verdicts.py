@@ -162,10 +162,10 @@ def test_a_bonus_that_does_not_fade():
 
 @pytest.mark.parametrize(
     ("size", "bonus", "verdict"),
-    [(10, ("count", {"increment": 1e6}), "bonus_died"), (5, ("count", None), "bonus_drowns_reward")],
+    [(10, ("auto", None), "bonus_died"), (5, ("count", None), "bonus_drowns_reward")],
 )
 def test_a_weight_that_is_far_too_small_or_large(size, bonus, verdict):
-    found = diagnose(stock(sea(size), 8000, *bonus, 100 if size == 5 else 0.1))
+    found = diagnose(stock(sea(size), 8000, *bonus, 100 if size == 5 else 1e-5))
     assert found.verdict == verdict and 'intrinsic_coef="auto"' in found.advice
     assert evaluate_policy(stock(sea(size), 24_000, *bonus, "auto"), sea(size), 4)[0] > 0.9
 

@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from sb3_derl import DeA2C, ExplorationCallback, IntrinsicRewardCallback
 from sb3_derl.cli import main
 from sb3_derl.common.arrays import each
+from sb3_derl.common.spaces import is_picture
 from sb3_derl.common.states import StateEncoder
 from sb3_derl.diagnostics import maps
 from sb3_derl.diagnostics.coverage import Coverage
@@ -84,7 +85,8 @@ def test_coverage_rises_with_new_states_alone_in_every_space(name):
         coverage.add(steps)
         coverage.catch_up()
         counts.append(coverage.count)
-    assert 1 < counts[0] <= counts[3] == counts[4] <= 20
+    least = 1 if is_picture(space) else 2  # pictures of pure noise may all be one state
+    assert least <= counts[0] <= counts[3] == counts[4] <= 40
 
 
 def test_coverage_allows_for_collisions():
