@@ -40,6 +40,7 @@ setup(
         "rich",
         "scipy>=1.17",
         "tensorboard",
+        "threadpoolctl>=3",
         "tqdm",
         "xxhash>=3",
     ],

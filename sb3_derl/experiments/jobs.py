@@ -28,6 +28,7 @@ from typing import Any
 import torch as th
 from filelock import FileLock, Timeout
 from joblib import cpu_count
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from sb3_derl.common.storage import NewerFormatError, atomic_write, check_stamp, reading, stamp
@@ -207,6 +208,7 @@ def _work(job: Job, folder: Path) -> bool:
         os.dup2(log.fileno(), descriptor)
     sys.stdout = sys.stderr = log
     th.set_num_threads(1)
+    threadpool_limits(1)  # NumPy has threads of its own
     try:
         result = job.function(job.settings, folder, *job.context)
         write_json(folder / _RESULT, "run result", {"settings": job.settings, **result})

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -15,6 +16,7 @@ from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_derl.common.arrays import flatten
 from sb3_derl.common.checks import check_arguments
+from sb3_derl.common.fast import one_blas_thread
 from sb3_derl.common.fast.adam import GradientStep
 from sb3_derl.common.masks import split_masks
 from sb3_derl.common.randomness import Randomness
@@ -169,7 +171,7 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
 
     def train(self, **arguments: int) -> None:
         """Run :meth:`update` with the model's own random numbers, and log its losses."""
-        with self.random:
+        with self.random, one_blas_thread() if self.network.takes_the_shortcut else nullcontext():
             self.network.prepare()
             try:
                 self.update(**arguments)

@@ -141,6 +141,8 @@ def test_the_settings_of_the_explorer(kind):
                 "tau": 1.0,  # a target that is a small step toward the online network would choose the same actions
                 "learning_rate": 0.05,
             }
+        if kind == "dqn":  # or it keeps to one action, which every network then ranks first
+            base |= {"exploration_initial_eps": 1.0, "exploration_final_eps": 1.0}
         return build(
             DeA2C,
             {"dqn": "double_q", "sac": "noise_correlation"}.get(kind, ""),

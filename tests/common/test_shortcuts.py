@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from threadpoolctl import threadpool_info, threadpool_limits
 from torch import nn
 
 from sb3_derl import DeA2C, DeDQN, DePPO
@@ -64,3 +65,14 @@ def test_acting_on_pictures_gives_the_policys_own_probabilities(shape, dtype):
     expected = model.policy.evaluate_actions(th.from_numpy(states), th.from_numpy(drawn))[1]
     assert network._picture_actor and np.ptp(log_probs) > 1e-3
     np.testing.assert_allclose(log_probs, expected.detach(), atol=1e-4)
+
+
+def test_an_update_uses_one_of_numpys_threads_and_gives_the_others_back():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if "numpy" in pool["filepath"]}
+
+    model, seen = DeA2C("MlpPolicy", Noise(), device="cpu"), []
+    model._main.update = lambda: seen.append(threads()) or model._main.take_rollout()
+    with threadpool_limits(2, "blas"):
+        model.learn(32)
+        assert seen == [{1}] and threads() == {2}
