@@ -26,6 +26,7 @@ _RARE_STATES = 0.005
 #: No run is said to have failed in fewer steps.
 _FEWEST_STEPS = 4_000
 _STEPS_FOR_PICTURES = 100_000
+_FEWEST_TO_LEARN_FROM = 30  # episodes
 #: A bonus has not faded above this share of its first size, and is dead below this share of its peak.
 _UNFADED = 0.7
 _DEAD = 0.01
@@ -151,6 +152,9 @@ def _of_the_task(run: Evidence, state: dict[str, Any]) -> Diagnosis:
             "The return has improved and reached a plateau, which may or may not be the best that the task allows."
         )
         return Diagnosis("plateau", f"{finding} {figures}", explore or advice.NOTHING_KNOWN)
+    if run.episodes < _FEWEST_TO_LEARN_FROM and not run.is_endless:
+        finding = f"It is too early to tell: only {run.episodes} episodes have ended. {figures}"
+        return Diagnosis("unknown", finding, advice.longer(run.steps, "It needs more"))
     finding = f"The policy is not learning to do what its best episodes did. {figures}"
     return Diagnosis("not_learned", finding, explore or advice.NOTHING_KNOWN)
 

@@ -28,7 +28,9 @@ from sb3_derl.experiments.page import Page
 from sb3_derl.learning.config import stock_defaults
 from sb3_derl.zoo.files import CONFIG, read_settings
 
-_POINTS, _MAP_COLUMNS = 32, 4
+_POINTS = 32
+_MAP_COLUMNS = 4
+_FEWEST_PLACES = 5  # on a map
 _STOCK_SETTINGS = {"seed", "n_envs", *(name for cls in (A2C, DQN, PPO, SAC, TD3) for name in stock_defaults(cls))}
 #: Steps, and a value at each.
 Line = tuple[np.ndarray, np.ndarray]
@@ -139,7 +141,7 @@ def _lines(state: dict[str, Any]) -> dict[str, dict[str, Line]]:
         lines["Reward for a step"] = {own_name: _means(steps[counted], rewards, end)}
     if state["evaluations"]:
         lines.setdefault("Return", {})["evaluation"] = tuple(np.array(state["evaluations"]).T[:2])
-    if np.count_nonzero(counted := history["coverage"] > 0) > 1:
+    if len(set(history["coverage"][counted := history["coverage"] > 0])) > 1:
         lines["States covered"] = {"all": (steps[counted], history["coverage"][counted])}
     if history["bonus"].any():
         middles, squares = _means(steps, history["bonus"] / history["steps"], end)
@@ -169,7 +171,7 @@ def curves(state: dict[str, Any] | None, evaluations: Path | None) -> Figure | N
 def map_figure(state: dict[str, Any]) -> Figure | None:
     """A row for each learner's visits and one for the bonus, with a column for each stretch of the run."""
     own, view, facts = state["maps"], state["view"], state["facts"]
-    if len(np.unique(own["keys"][:, 1:], axis=0)) < 3:
+    if len(np.unique(own["keys"][:, 1:], axis=0)) < _FEWEST_PLACES:
         return None
     rows = {"Explorer" if facts.get("decoupled") else "Visits": (maps.EXPLORER, "Blues")}
     rows |= {"Exploiter": (maps.EXPLOITER, "Oranges")} if facts.get("decoupled") else {}
@@ -207,5 +209,7 @@ def map_figure(state: dict[str, Any]) -> Figure | None:
             for axis in (panel.xaxis, panel.yaxis):
                 axis.set_major_locator(MaxNLocator(4, integer=view["downward"], min_n_ticks=1))
         row[0].set_ylabel(f"{name}\n{view['labels'][1]}")
-        figure.colorbar(image, ax=list(row), label="mean bonus" if layer == maps.BONUS else "visits", pad=0.01)
+        label = "mean bonus" if layer == maps.BONUS else "visits"
+        bar = figure.colorbar(image, ax=list(row), label=label, pad=0.01, format="{x:g}")
+        bar.minorticks_off()  # a logarithmic axis would label them in maths, which the page's style shows as text
     return figure

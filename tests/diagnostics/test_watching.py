@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import gymnasium as gym
+import matplotlib as mpl
 import numpy as np
 import pytest
 from gymnasium import spaces
+from matplotlib.text import Text
 from stable_baselines3 import A2C, DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import configure
@@ -19,6 +21,8 @@ from sb3_derl.common.states import StateEncoder
 from sb3_derl.diagnostics import maps
 from sb3_derl.diagnostics.coverage import Coverage
 from sb3_derl.diagnostics.watch import Watch
+from sb3_derl.experiments.figures import STYLE
+from sb3_derl.experiments.run_report import map_figure
 from sb3_derl_envs import MiniGridOneHot
 from tests.helpers import OBSERVATION_SPACES, Clock, Noise, random_transitions, vec, walk, weights
 
@@ -140,3 +144,12 @@ def test_a_saved_model_alone_has_a_page_with_values_for_its_settings(cls, capsys
     with open(capsys.readouterr().out.splitlines()[-1]) as file:
         page = file.read()
     assert "Curves" in page and "<th>gamma</th>" in page and "Schedule" not in page and "<td>auto</td>" not in page
+
+
+def test_a_colour_bar_has_plain_numbers_and_a_map_of_four_places_is_left_out():
+    with mpl.rc_context(STYLE):
+        figure = map_figure(state_of(DeA2C("MlpPolicy", make_vec_env("DeepSea-10-v0", 4), seed=0).learn(1280)))
+        figure.draw_without_rendering()
+    texts = {text.get_text() for text in figure.findobj(Text)}
+    assert {"visits", "10"} <= texts and not any("$" in text for text in texts)
+    assert map_figure(state_of(DeA2C("MlpPolicy", Clock(4)).learn(640))) is None
