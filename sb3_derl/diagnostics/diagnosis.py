@@ -94,7 +94,7 @@ def _figures(run: Evidence) -> str:
     text = f"The mean {measure} went from {run.first.value:.3g}, untrained, to {run.last.value:.3g}"
     text += "." if run.is_endless else f", and the best episode had {run.best:.3g}."
     if run.tells_success or (run.rewarded_episodes and not run.is_endless):
-        outcome = "succeeded" if run.tells_success else "got further than an untrained one"
+        outcome = "succeeded" if run.tells_success else "clearly beat an untrained one"
         text += f" Of the last training episodes, {run.sampled_share:.0%} {outcome}."
     return text + (f" The greedy policy scores {run.greedy.value:.3g}." if run.greedy else "")
 
@@ -119,8 +119,12 @@ def _of_the_task(run: Evidence, state: dict[str, Any]) -> Diagnosis:
         )
         return Diagnosis("greedy_fails", f"{finding} {figures}", advice.sampling())
     if _has_succeeded(run, has_unexplored, is_rising):
-        caveat = "" if run.tells_success else ' The task gives no info["is_success"], so a better return may exist.'
-        return Diagnosis("healthy", f"The run looks healthy. {figures}{caveat}", "Nothing needs changing.")
+        change = "Nothing needs changing."
+        if not run.tells_success:
+            change = (
+                'If that is the return you want, nothing needs changing. If not, set info["is_success"] in the task.'
+            )
+        return Diagnosis("healthy", f"The run looks healthy. {figures}", change)
     if (line := advice.higher_rate(facts)) and not run.has_improved:
         return Diagnosis("not_learned", f"The policy is not learning. {figures}", line)
 
@@ -179,6 +183,8 @@ def _greedy_fails(run: Evidence) -> bool:
 def _has_succeeded(run: Evidence, has_unexplored: bool, is_rising: bool) -> bool:
     if run.tells_success:
         return run.rewarded_share >= _SUCCESS_SHARE
+    if run.only_hurries and has_unexplored:  # what chance finds so easily may be a decoy
+        return False
     # With every state well known, a policy that only does more of what always paid has nothing left to find.
     got_further = run.rewarded_share >= _SUCCESS_SHARE or not (has_unexplored or run.rewarded_episodes)
     is_close = run.closeness >= (0.95 if is_rising else _CLOSE) and not run.is_behind_greedy

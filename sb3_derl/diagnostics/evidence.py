@@ -24,6 +24,7 @@ class Evidence:
     :param greedy: of the greedy policy, if that is known.
     :param rewarded_share: of the last episodes, or of the greedy ones if that is more.
     :param untrained_share: of the untrained episodes that did as well as the policy does now.
+    :param only_hurries: the policy's gain is to get sooner to a reward that most untrained episodes got too.
     """
 
     steps: int
@@ -43,6 +44,7 @@ class Evidence:
     sampled_share: float
     rewarded_share: float
     untrained_share: float
+    only_hurries: bool
 
     @property
     def level(self) -> float:
@@ -116,7 +118,16 @@ def evidence_of(state: dict[str, Any], greedy: list[tuple[float, float]]) -> Evi
         sampled_share=sampled_share,
         rewarded_share=max(sampled_share, greedy_share),
         untrained_share=float(np.mean(first["return"] >= level - 0.01 * abs(gain))),
+        only_hurries=_only_hurries(stretches[-1], first),
     )
+
+
+def _only_hurries(last: np.ndarray, first: np.ndarray) -> bool:
+    peak = np.median(first["peak"])
+    rounding = 1e-6 * abs(peak)
+    was_a_prize = peak > np.median(first["return"] / first["length"]) + rounding
+    is_the_same = np.median(last["peak"]) <= peak + rounding
+    return bool(was_a_prize and is_the_same and np.median(last["length"]) < np.median(first["length"]))
 
 
 def _periods_as_episodes(state: dict[str, Any]) -> np.ndarray:

@@ -68,6 +68,17 @@ def test_a_stock_algorithm_that_never_succeeds_is_told_to_explore(make, verdict)
     assert diagnose(model).verdict == "healthy" and score(model, make) > 0.9
 
 
+def test_hurrying_to_a_reward_that_chance_finds_is_not_called_healthy():
+    make = task(rescaled, task("field/MazeDoor-v0"), 1, -0.001)
+
+    class Silent(gym.Wrapper):
+        def step(self, action):
+            return *self.env.step(action)[:4], {}
+
+    found = diagnose(Run("", PPO, lambda: Silent(make()), 20_000).train(0))
+    assert found.verdict == "plateau" and "DePPO(" in found.advice
+
+
 def test_ours_without_its_exploring_is_told_to_go_back_to_the_defaults():
     run = Run("", DePPO, task("DeepSea-v0", size=14), 25_000, {"intrinsic_reward": None, "frontier_share": 0})
     advice = diagnose(replace(run, steps=8000).train(0)).advice
