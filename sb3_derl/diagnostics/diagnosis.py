@@ -121,9 +121,7 @@ def _of_the_task(run: Evidence, state: dict[str, Any]) -> Diagnosis:
     if _has_succeeded(run, has_unexplored, is_rising):
         change = "Nothing needs changing."
         if not run.tells_success:
-            change = (
-                'If that is the return you want, nothing needs changing. If not, set info["is_success"] in the task.'
-            )
+            change = 'If that is the return you want, nothing needs changing. If not, set info["is_success"].'
         return Diagnosis("healthy", f"The run looks healthy. {figures}", change)
     if (line := advice.higher_rate(facts)) and not run.has_improved:
         return Diagnosis("not_learned", f"The policy is not learning. {figures}", line)
