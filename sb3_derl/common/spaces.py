@@ -94,3 +94,8 @@ class Keys:
         elif array.dtype.kind == "f":
             array = array + 0.0  # -0.0 and 0.0 are one state
         return np.ascontiguousarray(array).view(np.uint8)
+
+
+def nbytes(space: spaces.Space) -> int:
+    """The memory that one of its members takes."""
+    return sum(part.dtype.itemsize * int(np.prod(part.shape)) for part in leaves(parts(space)))

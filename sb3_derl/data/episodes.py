@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from gymnasium import spaces
 
-from sb3_derl.common.arrays import Observations, each, leaves, take
-from sb3_derl.common.spaces import parts
+from sb3_derl.common.arrays import Observations, each, take
+from sb3_derl.common.spaces import nbytes
 from sb3_derl.data.transitions import Transitions
 
 #: Of a longer episode, only this many last steps are kept.
@@ -53,7 +53,7 @@ class Piece(NamedTuple):
 
 def steps_kept(space: spaces.Space, n_envs: int) -> int:
     """As many as fit 192 MiB for all episodes in progress together, and 4 MiB for any one that has ended."""
-    size = sum(part.dtype.itemsize * int(np.prod(part.shape)) for part in leaves(parts(space)))
+    size = nbytes(space)
     copies = 4  # before and after each step, as the agent saw it and raw
     return max(min(MAX_STEPS, _OPEN_BYTES // (copies * size * n_envs), _EPISODE_BYTES // size), 1)
 

@@ -1,6 +1,5 @@
 """What A2C and PPO share: gathering a rollout, and working out its advantages and returns."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,10 +10,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.utils import explained_variance
 
-from sb3_derl.common.arrays import as_array, flatten, leaves
+from sb3_derl.common.arrays import as_array, flatten
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.common.returns import CORRECTIONS, Targets, ratios, td_errors, uncorrected
-from sb3_derl.common.spaces import parts
+from sb3_derl.common.spaces import nbytes
 from sb3_derl.data.rollout import Rollout, Sequences, join_rollouts
 from sb3_derl.learning import losses
 from sb3_derl.learning.config import SOFT, OnPolicyConfig
@@ -65,9 +64,7 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
     def inspect(self) -> None:
         super().inspect()
         # A rollout grows step by step, so one that can never fit would fill the memory before it failed.
-        step_bytes = sum(
-            part.dtype.itemsize * math.prod(part.shape) for part in leaves(parts(self.policy.observation_space))
-        )
+        step_bytes = nbytes(self.policy.observation_space)
         np.empty(self.config.n_steps * self.algorithm.n_envs * step_bytes, np.uint8)
 
     def take_rollout(self) -> Rollout:

@@ -100,9 +100,10 @@ class SoftNetwork(Network):
 
     def inspect(self) -> None:
         actor = self.policy.actor
-        overridden = overridden_methods(self.policy) | overridden_methods(actor)
-        for name in sorted(overridden_methods(self.policy) & {"scale_action", "unscale_action"}):
+        of_the_policy = overridden_methods(self.policy)
+        for name in sorted(of_the_policy & {"scale_action", "unscale_action"}):
             raise ValueError(f"{name} cannot be overridden: the replay maps actions linearly. Use an action wrapper.")
+        overridden = of_the_policy | overridden_methods(actor)
         has_own_way = overridden & {"predict", "_predict", "forward"} or overridden_methods(actor.action_dist)
         self._draws_its_own = actor.use_sde or bool(has_own_way)
         super().inspect()
