@@ -5,7 +5,7 @@ from functools import partial
 import gymnasium as gym
 
 from sb3_derl_envs.deep_sea import DeepSea
-from sb3_derl_envs.distractions import Distract, ObjectPatch, PixelNoise, RandomBoxes
+from sb3_derl_envs.distractions import Distract, NoisyBackground, ObjectPatch, PixelNoise, RandomBoxes
 from sb3_derl_envs.field import TASKS
 from sb3_derl_envs.hallway import Hallway
 from sb3_derl_envs.maze import Maze
@@ -22,6 +22,7 @@ __all__ = [
     "Hallway",
     "Maze",
     "MiniGridOneHot",
+    "NoisyBackground",
     "NoisyInputs",
     "NoisyRewards",
     "NoisyTelevision",

@@ -45,6 +45,26 @@ class PixelNoise:
 
 
 @dataclass(frozen=True)
+class NoisyBackground:
+    """Gaussian noise on the pixels that have the image's commonest colour.
+
+    :param std: its standard deviation.
+    """
+
+    std: float = 0.3
+
+    def __call__(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        channels = np.atleast_3d(image)
+        # One number for each colour. With more than seven channels it wraps round, and is a hash.
+        colours = channels @ np.uint64(257) ** np.arange(channels.shape[2], dtype=np.uint64)
+        values, counts = np.unique(colours, return_counts=True)
+        is_background = colours == values[counts.argmax()]
+        noisy = image.copy()
+        noisy[is_background] = add_noise(image[is_background], self.std, rng)
+        return noisy
+
+
+@dataclass(frozen=True)
 class RandomBoxes:
     """Squares of Gaussian noise.
 
@@ -90,6 +110,7 @@ DISTRACTIONS: dict[str, Callable[..., Distraction]] = {
     "random_boxes": RandomBoxes,
     "object_patch": ObjectPatch,
     "pixel_noise": PixelNoise,
+    "noisy_background": NoisyBackground,
 }
 
 
@@ -97,9 +118,9 @@ class Distract(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
     """Add a distraction to some frames of an image environment, leaving the task's own randomness alone.
 
     :param env: an environment whose observations are uint8 images.
-    :param distraction: ``"random_boxes"``, ``"object_patch"`` or ``"pixel_noise"``.
+    :param distraction: ``"random_boxes"``, ``"object_patch"``, ``"pixel_noise"`` or ``"noisy_background"``.
     :param probability: the share of frames that get it.
-    :param kwargs: the settings of :class:`RandomBoxes`, :class:`ObjectPatch` or :class:`PixelNoise`.
+    :param kwargs: the settings of the class of that name, such as :class:`RandomBoxes`.
     """
 
     def __init__(self, env: gym.Env, distraction: str = "random_boxes", probability: float = 0.1, **kwargs: Any):

@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sb3_derl_envs.distractions import Distract
 from sb3_derl_envs.maze import Maze
 from sb3_derl_envs.minigrid_view import MiniGridOneHot
 from sb3_derl_envs.wrappers import ActionRepeat, Coin, NoisyInputs, NoisyRewards, RescaleInputs, RescaleRewards
@@ -41,6 +42,8 @@ TASKS: dict[str, tuple[str, dict[str, Any]]] = {
     "MazeDoor": ("maze", {"door": 0.1}),
     "MazeNoisyRewards": ("maze", {"reward_noise": 0.01}),
     "MazeRandomActionsCoin": ("maze", {"random_action_prob": 0.2, "coin": 0.05}),
+    "MazeWallCost": ("maze", {"wall_cost": 0.02}),
+    "MazeTelevision": ("maze", {"television": 16}),
     "MountainCarCoin": ("variant", {"base": "MountainCar", "coin": 5.0}),
     "MountainCarLargeRewards": ("variant", {"base": "MountainCar", "reward_scale": 1000.0}),
     "MountainCarLargeInputs": ("variant", {"base": "MountainCar", "input_scale": 1000.0, "input_shift": 500.0}),
@@ -61,6 +64,9 @@ TASKS: dict[str, tuple[str, dict[str, Any]]] = {
     # Pixels
     "MazePicture": ("maze", {"observation": "picture"}),
     "MazeNoisyPicture": ("maze", {"observation": "picture", "observation_noise": 12.0}),
+    "MazeRandomBoxes": ("maze", {"observation": "picture", "distraction": "random_boxes"}),
+    "MazePixelNoise": ("maze", {"observation": "picture", "distraction": "pixel_noise"}),
+    "MazeNoisyBackground": ("maze", {"observation": "picture", "distraction": "noisy_background"}),
     "MultiRoomPixels": ("grid_pixels", {"task": "MiniGrid-MultiRoom-N4-S5-v0"}),
     "MyWayHome": ("doom", {"task": "VizdoomMyWayHome-v1"}),
     "AtariFreeway": ("atari", {"task": "FreewayNoFrameskip-v4"}),
@@ -128,9 +134,15 @@ def bsuite_swingup(render_mode: str | None = None, **kwargs: Any) -> gym.Env:
     return _Bsuite(_needed("bsuite.experiments.cartpole_swingup.cartpole_swingup").CartpoleSwingup, kwargs)
 
 
-def maze(for_scoring: bool = False, **kwargs: Any) -> gym.Env:
-    """With ``for_scoring``, an episode's return is 1 if it reaches the goal, and otherwise 0."""
-    return _PaysForSuccess(Maze(**kwargs)) if for_scoring else Maze(**kwargs)
+def maze(for_scoring: bool = False, distraction: str | None = None, **kwargs: Any) -> gym.Env:
+    """With ``for_scoring``, an episode's return is 1 if it reaches the goal, and otherwise 0.
+
+    A ``distraction`` alters a tenth of the pictures, as in Kim et al. (2019).
+    """
+    env: gym.Env = Maze(**kwargs)
+    if distraction:
+        env = Distract(env, distraction)
+    return _PaysForSuccess(env) if for_scoring else env
 
 
 def variant(

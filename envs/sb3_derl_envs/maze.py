@@ -100,6 +100,9 @@ class Maze(GridEnv):
     :param door: if not 0, the decoy cell pays this and ends the episode.
     :param decoy_distance: the steps from the start to the decoy cell, which is off the route to the goal.
     :param reward_noise: the standard deviation of Gaussian noise on every reward.
+    :param wall_cost: what walking into a wall costs.
+    :param television: so many inputs are added to a flat observation. They are 0, except on the decoy cell, where they
+        show random bits.
     :param render_mode: ``"rgb_array"`` or ``None``.
     """
 
@@ -117,6 +120,8 @@ class Maze(GridEnv):
         door: float = 0.0,
         decoy_distance: int = 4,
         reward_noise: float = 0.0,
+        wall_cost: float = 0.0,
+        television: int = 0,
         render_mode: str | None = None,
     ) -> None:
         super().__init__(len(MOVES), render_mode)
@@ -136,6 +141,10 @@ class Maze(GridEnv):
         self._coin = finite_number("coin", coin)
         self._door = finite_number("door", door)
         self._reward_noise = finite_number("reward_noise", reward_noise, 0)
+        self._wall_cost = finite_number("wall_cost", wall_cost, 0)
+        self._television = whole_number("television", television, 0, 10_000)
+        if television and observation == "picture":
+            raise ValueError("television needs a flat observation, not a picture")
 
         rng = np.random.default_rng(whole_number("layout_seed", layout_seed, 0, 2**32 - 1))
         self.layout = _generate(
@@ -166,7 +175,7 @@ class Maze(GridEnv):
         if self._observation == "picture":
             side = self.size * _PIXELS_PER_CELL
             return spaces.Box(0, 255, (side, side, 3), np.uint8)
-        shape = {"one_hot": (self.size**2,), "sensor": (_SENSORS,), "window": (9,)}[self._observation]
+        shape = ({"one_hot": self.size**2, "sensor": _SENSORS, "window": 9}[self._observation] + self._television,)
         if self._observation == "sensor" or self._observation_noise:
             return spaces.Box(-np.inf, np.inf, shape, np.float32)
         return spaces.Box(0, 1, shape, np.float32)
@@ -188,7 +197,7 @@ class Maze(GridEnv):
         self._steps += 1
 
         is_success = self.position == self.layout.goal
-        reward = float(is_success)
+        reward = float(is_success) - self._wall_cost * (self.position != target)
         terminated = is_success
         if self.position == self.layout.decoy:
             reward += self._door + (0.0 if self._has_coin else self._coin)
@@ -210,6 +219,9 @@ class Maze(GridEnv):
             seen = self.layout.is_wall[row - 1 : row + 2, column - 1 : column + 2].astype(np.float32).ravel()
         else:
             seen = self._draw().repeat(_PIXELS_PER_CELL, axis=0).repeat(_PIXELS_PER_CELL, axis=1)
+        if self._television:
+            is_on = self.position == self.layout.decoy
+            seen = np.append(seen, is_on * self.np_random.integers(2, size=self._television)).astype(np.float32)
         if not self._observation_noise:
             return seen
         noisy = seen + np.float32(self._observation_noise) * self.np_random.standard_normal(seen.shape, np.float32)

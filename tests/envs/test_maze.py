@@ -71,6 +71,16 @@ def test_a_coin_pays_once_and_a_door_ends_the_episode():
     assert rewards == [0, 0, 0, 0.1] and last[2:] == (True, False, {"is_success": False})
 
 
+def test_a_wall_costs_and_the_television_shows_only_on_the_decoy():
+    env = Maze(wall_cost=0.02, television=16)
+    assert not env.reset(seed=0)[0][169:].any()
+    rewards, (seen, *_) = walk_to(env, env.layout.decoy)
+    assert rewards == [0] * 4 and 2 < seen[169:].sum() < 14 and seen in env.observation_space
+    into_a_wall = next(a for a, move in enumerate(MOVES) if env.layout.is_wall[tuple(np.add(env.position, move))])
+    again, reward, *_ = env.step(into_a_wall)
+    assert reward == -0.02 and (again[:169] == seen[:169]).all() and (again != seen).any()
+
+
 def test_starts_random_actions_and_noise():
     env = Maze(n_starts=8, observation="sensor", observation_noise=0.1, reward_noise=0.01, random_action_prob=0.2)
     env.reset(seed=0)
@@ -94,6 +104,7 @@ def test_starts_random_actions_and_noise():
         ({"goal_distance": 100}, "no maze of size 13 with goal_distance=100"),
         ({"n_starts": 100}, "n_starts can be at most"),
         ({"random_action_prob": 2}, "from 0 to 1"),
+        ({"television": 1, "observation": "picture"}, "needs a flat observation"),
         ({"coin": float("nan")}, "coin must be a finite number"),
     ],
 )

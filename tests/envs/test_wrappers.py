@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from sb3_derl import DeA2C, DualValuePPO, VecIntrinsicReward
-from sb3_derl_envs import Distract, MiniGridOneHot, ObjectPatch, PixelNoise, RandomBoxes
+from sb3_derl_envs import Distract, MiniGridOneHot, NoisyBackground, ObjectPatch, PixelNoise, RandomBoxes
 from tests.helpers import Noise
 
 
@@ -66,3 +66,11 @@ def test_missions_that_differ_look_different_in_a_view_of_the_same_size():
     missions = ["go to the red ball", "pick up the red ball", "go to a red ball", "go to the red ball on your left"]
     new, nouns = (np.array([own.observation({**view, "mission": text}) for text in missions]) for own in (env, old))
     assert len(np.unique(new, axis=0)) == 4 and len(np.unique(nouns, axis=0)) == 1 and (new >= nouns).all()
+
+
+@pytest.mark.parametrize("channels", [(), (3,), (12,)])
+def test_a_noisy_background_leaves_the_other_colours_alone(channels):
+    image = np.full((60, 60, *channels), 128, np.uint8)
+    image.reshape(60, 60, -1)[:20, :, 0] = 127
+    noisy = NoisyBackground(0.1)(image, np.random.default_rng(0))
+    assert (noisy[:20] == image[:20]).all() and noisy[20:].std() == pytest.approx(25.5, rel=0.05)
