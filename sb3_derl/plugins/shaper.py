@@ -23,6 +23,10 @@ class _Unstated(str):
 
 #: The plugins' default ``intrinsic_coef``. A state saved by version 1.0 goes on with that release's default, 1.
 AUTO = _Unstated("auto")
+#: One agent cannot tell a trap from the best that there is, so it explores first and then keeps to the task: between
+#: these shares of a call of ``learn`` that remain, the automatic weight falls to that share of itself.
+FADE = (0.2, 0.6)
+LAST_WEIGHT = 0.02
 
 
 def check_coefs(plugin: Any) -> None:
@@ -63,10 +67,13 @@ class Shaper:
     def start(self, observations: Observations, timestep: int) -> None:
         self.recorder = Recorder(self._env, observations, timestep)
 
-    def changes(self, plugin: Any, progress_remaining: float, on_raw: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    def changes(
+        self, plugin: Any, progress_remaining: float, call_remaining: float, on_raw: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         """What to add for the recorded steps: to the rewards that the agent got, and to the raw ones.
 
         ``plugin`` has the coefficients, which are read each time. ``on_raw`` says that it learns from the raw ones.
+        ``call_remaining`` is the share of this call of ``learn`` that is still to come.
         """
         seen, raw = self.recorder.take()
         bonus, coef = self.runner.bonus(raw), plugin.intrinsic_coef
@@ -75,6 +82,8 @@ class Shaper:
         if self.is_automatic:
             self._scale.observe(raw, (raw if on_raw else seen).rewards, bonus, self.runner.gamma)
             self.intrinsic_coef = self._scale.weight
+            if isinstance(self._scale, BonusScale):
+                self.intrinsic_coef *= float(np.interp(call_remaining, FADE, (LAST_WEIGHT, 1)))
             self.centre = self._scale.centre
         else:
             self.intrinsic_coef, self.centre = scheduled("intrinsic_coef", coef, progress_remaining), 0.0

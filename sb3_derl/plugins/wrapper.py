@@ -32,7 +32,7 @@ class VecIntrinsicReward(VecEnvWrapper):
     :param intrinsic_reward_kwargs: the reward's settings.
     :param intrinsic_coef: the weight of the bonus, as for the callback.
     :param extrinsic_coef: the weight of the task reward. 0 gives pure curiosity.
-    :param total_timesteps: the length of training, which a schedule needs.
+    :param total_timesteps: the length of training, which a schedule needs, and ``"auto"`` in order to fade.
     :param gamma: discounts the returns that the reward is given to learn from.
     :param training: if false, steps pass through untouched, as an evaluation needs.
     :param device: where the reward's networks live.
@@ -112,7 +112,7 @@ class VecIntrinsicReward(VecEnvWrapper):
         self._is_new = False
         self.shaper.recorder.add(self._actions, observations, rewards, dones, infos, self.num_timesteps)
         progress_remaining = 1 - self.num_timesteps / self.total_timesteps if self.total_timesteps else 1.0
-        (change,), (raw_change,) = self.shaper.changes(self, progress_remaining)
+        (change,), (raw_change,) = self.shaper.changes(self, progress_remaining, progress_remaining)
         self.shaper.change_stored_reward(raw_change)
         return observations, rewards + change, dones, infos
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3, HerReplayBuffer
+from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -133,7 +134,31 @@ def test_auto_is_the_default_centres_the_bonus_and_is_saved(plugin, tmp_path):
     else:
         model.save(tmp_path / "saved")
         model = A2C.load(tmp_path / "saved", vec(Clock)).learn(1, IntrinsicRewardCallback(NextTime))
+        coef, rewards = coef / 0.02, rewards / 0.02  # the first call had faded by its end, and a new one starts afresh
     assert model.rollout_buffer.rewards[:3, 0] == pytest.approx(rewards, abs=0.02 * coef)
+
+
+@pytest.mark.parametrize("plugin", ["callback", "wrapper"])
+def test_auto_fades_from_40_to_80_percent_of_the_way(plugin):
+    env = VecIntrinsicReward(vec(Clock), NextTime, total_timesteps=2000) if plugin == "wrapper" else vec(Clock)
+    callback = env.logging_callback() if plugin == "wrapper" else IntrinsicRewardCallback(NextTime)
+    shares = {}
+
+    def note(*_):
+        shaper = env.shaper if plugin == "wrapper" else callback._shaper
+        shares[model.num_timesteps] = shaper.intrinsic_coef / shaper._scale.weight
+        return True
+
+    model = host(A2C, env)
+    model.learn(2000, [callback, ConvertCallback(note)])
+    assert [shares[step] for step in (400, 760, 1200, 1800)] == pytest.approx([1, 1, 0.51, 0.02], abs=0.05)
+
+
+def test_a_loop_over_calls_of_one_rollout_keeps_the_whole_bonus():
+    model, callback = host(A2C, vec(Clock)), IntrinsicRewardCallback(NextTime)
+    for _ in range(20):
+        model.learn(1, callback, reset_num_timesteps=False)
+    assert callback._shaper.intrinsic_coef == callback._shaper._scale.weight > 0
 
 
 def test_a_model_saved_by_version_1_0_keeps_that_releases_default_weight():
