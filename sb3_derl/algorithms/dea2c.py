@@ -29,7 +29,8 @@ class DeA2C(DecoupledAlgorithm):
     :param correction: with rho the exploiter's probability of an action over the behaviour's: ``"importance"`` weights
         both losses by rho, ``"truncated"`` by min(1, rho), and ``"vtrace"`` is Espeholt et al. (2018). ``"unbiased"``
         truncates only V-trace's traces. ``"optimistic"`` is that, except that an action which did better than expected
-        has weight 1 in the policy loss.
+        has weight 1 in the policy loss. ``"selective"`` gives that weight only where the advantage is more than two
+        standard deviations above its batch's mean.
     """
 
     policy_aliases = ACTOR_CRITIC_POLICIES
@@ -63,7 +64,7 @@ class DeA2C(DecoupledAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
-        correction: str = "optimistic",
+        correction: str = "selective",
         intrinsic_reward: RewardChoice | None = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
         intrinsic_coef: float | Schedule | str = "auto",

@@ -42,6 +42,8 @@ from sb3_derl.legacy.scales import migrate_scales
 
 #: The most that an explorer discounts by, if it has the bonus alone. A bonus changes too quickly for far sight.
 CURIOSITY_GAMMA = 0.95
+#: Settings of a DQN that only the exploiter uses.
+_NOT_FOR_EXPLORERS = {"prioritized_replay": False, "cut_returns": False, "exploiter_eps": 0.0}
 _FOR_EXPLORING = (
     "intrinsic_reward",
     "intrinsic_coef",
@@ -93,7 +95,7 @@ class DecoupledAlgorithm(Algorithm):
         settings = explorer_settings(config, exploiter, self._policy_choice, not self._saved)
         config.complete(explorer_kwargs=settings)
         cls = EXPLORERS[config.explorer_class][0]
-        arguments = {"prioritized_replay": False, "action_noise": None, **self._inherited(), **settings}
+        arguments = {**_NOT_FOR_EXPLORERS, "action_noise": None, **self._inherited(), **settings}
         self._explorer = self._build_learner(
             cls, "explorer", cls.config_class.from_arguments(arguments), settings["policy"]
         )
@@ -150,7 +152,7 @@ class DecoupledAlgorithm(Algorithm):
     def _inherited(self) -> dict[str, Any]:
         """The exploiter's settings that the explorer has too, unless ``explorer_kwargs`` gives its own."""
         own = EXPLORERS[self._config.explorer_class][0].config_class.names()
-        names = set(own) & set(self._main_config.names()) - {*self._config.explorer_kwargs, "prioritized_replay"}
+        names = set(own) & set(self._main_config.names()) - {*self._config.explorer_kwargs, *_NOT_FOR_EXPLORERS}
         inherited = {name: vars(self._main_config)[name] for name in names}
         if "gamma" in inherited and self._config.is_pure_curiosity and not self._has_legacy_rules:
             inherited["gamma"] = min(inherited["gamma"], CURIOSITY_GAMMA)
@@ -274,6 +276,9 @@ class DecoupledAlgorithm(Algorithm):
             extras: dict[str, np.ndarray] = {}
             if self._runner and self._runner.keeps:
                 extras = {"kept": self._runner.kept} if self._storage.is_for_rewards else {"bonus": bonus}
+            if isinstance(self._main, OffPolicyLearner) and self._main.cuts_returns:
+                # Only the greedy action can have more than half of the probability.
+                extras["is_greedy"] = exploits & ~rollout.is_scripted & (rollout.log_probs > np.log(0.5))
             self._replay.add(replace(stored, actions=raw.actions), steps.infos, **extras)
         self._watch.add(raw, steps.infos, episodes, bonus, weights.intrinsic, exploits)
 

@@ -15,6 +15,7 @@ from sb3_derl.common.settings import names_mistakes
 from sb3_derl.learning.dqn import DQNLearner
 from sb3_derl.rewards.registry import RewardChoice
 
+_N_STEPS = 5
 _TAU = 0.1
 _TARGET_UPDATE_INTERVAL = 200
 
@@ -25,6 +26,7 @@ class DeDQN(ReplayingAlgorithm):
     :param tau: how far the target network moves toward the online one in an update. ``"auto"`` is 0.1, or 1, as in
         DQN, if you give ``target_update_interval``.
     :param target_update_interval: the steps between two updates of the target network. ``"auto"`` is 200.
+    :param n_steps: the length of a return. ``"auto"`` is 5, and switches ``cut_returns="auto"`` on.
     """
 
     policy_aliases = DQN.policy_aliases
@@ -46,7 +48,7 @@ class DeDQN(ReplayingAlgorithm):
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
-        n_steps: int = 5,
+        n_steps: int | str = "auto",
         target_update_interval: int | str = "auto",
         exploration_fraction: float = 0.1,
         exploration_initial_eps: float = 1.0,
@@ -63,6 +65,8 @@ class DeDQN(ReplayingAlgorithm):
         double_q: bool = True,
         prioritized_replay: bool = False,
         huber_loss: bool = False,
+        cut_returns: bool | str = "auto",
+        exploiter_eps: float = 0.05,
         intrinsic_reward: RewardChoice | None = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
         intrinsic_coef: float | Schedule | str = "auto",
@@ -86,6 +90,10 @@ class DeDQN(ReplayingAlgorithm):
             tau = _TAU if target_update_interval == "auto" else 1.0
         if target_update_interval == "auto":
             target_update_interval = _TARGET_UPDATE_INTERVAL
+        if cut_returns == "auto":
+            cut_returns = n_steps == "auto"
+        if n_steps == "auto":
+            n_steps = _N_STEPS
         super().__init__(locals())
 
     def _check_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:

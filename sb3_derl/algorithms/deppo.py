@@ -54,7 +54,7 @@ class DePPO(DecoupledAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
-        correction: str | None = "optimistic",
+        correction: str | None = "selective",
         intrinsic_reward: RewardChoice | None = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
         intrinsic_coef: float | Schedule | str = "auto",

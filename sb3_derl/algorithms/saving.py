@@ -24,7 +24,7 @@ from sb3_derl.common.storage import File, atomic_write, check_stamp, reading, st
 COUNTERS = ("num_timesteps", "_total_timesteps", "_episode_num", "_current_progress_remaining")
 EPISODE_LOGS = ("ep_info_buffer", "ep_success_buffer")
 #: How a model behaved whose file lacks these settings.
-_BEFORE_THEY_EXISTED = {"noise_correlation": 0.0, "normalize_values": False}
+_BEFORE_THEY_EXISTED = {"noise_correlation": 0.0, "normalize_values": False, "cut_returns": False, "exploiter_eps": 0.0}
 _ARCHITECTURE = ("policy", "policy_kwargs", "use_sde", "use_rms_prop", "explorer_class")
 _OF_THE_PARTS = (
     "explorer_kwargs",

@@ -96,5 +96,6 @@ CORRECTIONS: dict[str, Correction] = {
     "truncated": truncated,
     "vtrace": vtrace,
     "optimistic": unbiased,  # and the learner gives positive advantages a weight of 1, once they are centred
+    "selective": unbiased,  # and the learner gives a weight of 1 to advantages that stand out from their batch
     "unbiased": unbiased,
 }

@@ -241,9 +241,18 @@ class Replay:
         buffer.dones[last] = self._ends[last] = True
 
     def sample(
-        self, batch_size: int, n_steps: int, gamma: float, rng: np.random.Generator, shaping: Shaping | None = None
+        self,
+        batch_size: int,
+        n_steps: int,
+        gamma: float,
+        rng: np.random.Generator,
+        shaping: Shaping | None = None,
+        cuts: bool = False,
     ) -> Sample:
-        """With ``shaping`` the returns are an explorer's, and the steps are drawn without priorities."""
+        """With ``shaping`` the returns are an explorer's, and the steps are drawn without priorities.
+
+        With ``cuts``, a return ends before any later step whose extra ``is_greedy`` is false.
+        """
         self._catch_up()
         buffer = self._buffer
         if _is_plain(buffer):
@@ -253,7 +262,7 @@ class Replay:
                 rows = self.priorities.draw(batch_size, rng)
             else:
                 rows = rng.integers(buffer.size() * buffer.n_envs, size=batch_size)
-            return self._from_rows(rows, n_steps, gamma, shaping)
+            return self._from_rows(rows, n_steps, gamma, shaping, cuts)
         if isinstance(buffer, HerReplayBuffer):
             buffer.env = self._model.env
         # The steps come raw, as a reward needs them, and are normalised here.
@@ -261,9 +270,11 @@ class Replay:
             return self._from_batch(*with_rows(buffer, partial(buffer.sample, batch_size)), gamma, shaping)
         return self._from_batch(buffer.sample(batch_size, env=None), None, gamma, shaping)
 
-    def _from_rows(self, rows: np.ndarray, n_steps: int, gamma: float, shaping: Shaping | None) -> Sample:
+    def _from_rows(self, rows: np.ndarray, n_steps: int, gamma: float, shaping: Shaping | None, cuts: bool) -> Sample:
         buffer, view = self._buffer, self._view
         ahead, counted = chains(buffer, rows, n_steps, self._ends)
+        if cuts and "is_greedy" in self._extras:
+            counted[:, 1:] &= np.logical_and.accumulate(self._extras["is_greedy"].take(ahead[:, 1:]), axis=1)
         lengths = counted.sum(axis=1)
         last = ahead[np.arange(len(rows)), lengths - 1]
         weights = np.ones(len(rows), np.float32)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,21 +20,36 @@ FRONTIER = "frontier"
 CANDIDATES = 4
 #: How often the actions of a new best episode are played again.
 REPLAYS = 8
+#: The share of attempts that leave out a route's loops. The others keep them, as a loop may change what is not seen.
+SHORTCUTS = 0.5
 MAX_STATES = 100_000
 MAX_ACTIONS = 1_000  # with more, no run could try them all
-_MAX_STEPS = 2_000_000  # in all routes together: 16 MB
+_MAX_STEPS = 2_000_000  # in all routes together: 24 MB
 _TIE = 1e-6
 _ATTEMPTS = 8  # for each of a state's actions
 
 
 @dataclass(slots=True)
 class Route:
-    """The first ``length`` of an episode's ``actions`` led to ``state``."""
+    """The first ``length`` of an episode's ``actions`` led to ``state``.
+
+    :param first_visits: for each of the episode's steps, the step at which it first stood in that same state.
+    """
 
     state: Hashable
     actions: np.ndarray
     length: int
     attempts_left: int
+    first_visits: np.ndarray | None = None
+
+    def steps(self, without_loops: bool) -> list[int]:
+        if not without_loops or self.first_visits is None:
+            return self.actions[: self.length].tolist()
+        backwards, step = [], self.length
+        while step := self.first_visits[step]:
+            step -= 1
+            backwards.append(int(self.actions[step]))
+        return backwards[::-1]
 
 
 class Frontier(Strategy):
@@ -58,7 +73,9 @@ class Frontier(Strategy):
         random: Randomness,
         candidates: int = CANDIDATES,
         replays: int = REPLAYS,
+        shortcuts: float = SHORTCUTS,
     ) -> None:
+        self._shortcuts = shortcuts
         self._replays = replays
         self._candidates = candidates
         self._config = config
@@ -114,13 +131,18 @@ class Frontier(Strategy):
         tried = self._tried
         known = len(tried)
         masks = split_masks(episode.observations)[1] if self._config.use_masking else None
-        for step, (state, action) in enumerate(zip(episode.keys(self._keys), episode.actions.tolist(), strict=True)):
+        states = episode.keys(self._keys)
+        first_visits = None
+        for step, (state, action) in enumerate(zip(states, episode.actions.tolist(), strict=True)):
             if state in tried:
                 tried[state] |= 1 << action
             elif len(tried) < MAX_STATES and self._steps < _MAX_STEPS:
                 illegal = b"" if masks is None else np.packbits(~masks[step], bitorder="little").tobytes()
                 tried[state] = 1 << action | int.from_bytes(illegal, "little")
-                self._routes[start].append(Route(state, episode.actions, step, _ATTEMPTS * self._n_actions))
+                if first_visits is None and self._shortcuts:
+                    first_visits = _first_visits(states)
+                attempts = _ATTEMPTS * self._n_actions
+                self._routes[start].append(Route(state, episode.actions, step, attempts, first_visits))
         if len(tried) > known:
             self._steps += episode.length
 
@@ -137,20 +159,18 @@ class Frontier(Strategy):
             untried = [action for action in range(self._n_actions) if not self._tried[route.state] >> action & 1]
             if untried and route.attempts_left:
                 route.attempts_left -= 1
-                return [*route.actions[: route.length].tolist(), untried[rng.integers(len(untried))]]
+                without_loops = route.first_visits is not None and rng.random() < self._shortcuts
+                return [*route.steps(without_loops), untried[rng.integers(len(untried))]]
             routes[index] = routes[-1]
             routes.pop()
         return []
 
     def state_dict(self) -> dict[str, Any]:
         self._follow_keys()
-        routes = {
-            start: [[route.state, route.actions, route.length, route.attempts_left] for route in own]
-            for start, own in self._routes.items()
-        }
+        routes = {start: [_fields(route) for route in own] for start, own in self._routes.items()}
         state: dict[str, Any] = {"tried": self._tried, "routes": routes}
         if self._best and self._replays:
-            state["best"] = [self._best_return, *astuple(self._best)]
+            state["best"] = [self._best_return, *_fields(self._best)]
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -161,3 +181,14 @@ class Frontier(Strategy):
         if "best" in state:
             self._best_return, *route = state["best"]
             self._best = Route(*route)
+
+
+def _first_visits(states: list[Hashable]) -> np.ndarray:
+    first: dict[Hashable, int] = {}
+    return np.array([first.setdefault(state, step) for step, state in enumerate(states)], np.int32)
+
+
+def _fields(route: Route) -> list[Any]:
+    """Without copies, so that routes go on sharing their episode's arrays."""
+    fields = [route.state, route.actions, route.length, route.attempts_left]
+    return fields if route.first_visits is None else [*fields, route.first_visits]

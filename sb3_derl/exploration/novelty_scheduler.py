@@ -31,6 +31,9 @@ WAYS = (Role(), Role(strategy=FRONTIER), Role(strategy=EXTENDED), Role(exploits=
 GREED = 3
 #: The share of exploring episodes that is spread evenly over the ways.
 EVEN_SHARE = 0.3
+#: Where nothing is new, this share of the rest goes to the last way: only variations on the exploiter's own actions
+#: can then find more, such as a reward that depends on what is not seen.
+STALE_SHARE = 0.5
 _SPAN = 10  # episodes, of the running means
 _CHECKPOINT_GROWTH = 1.04
 
@@ -54,6 +57,7 @@ class NoveltyScheduler(Scheduler):
         self._checkpoints = deque([self._now])
         #: The share of all steps that explore.
         self.exploring_share = MOST_SHARE
+        self._novelty = 1.0
         # Running means: the length of an episode, by whether the exploiter had it alone, and each way's bonus a step.
         self._lengths: dict[bool, float] = {}
         self._yields: dict[int, float] = {}
@@ -83,13 +87,14 @@ class NoveltyScheduler(Scheduler):
         self._scale.restart()
 
     def _update_share(self) -> None:
-        self.exploring_share = LEAST_SHARE + (MOST_SHARE - LEAST_SHARE) * self._novelty() * (1 - self._progress())
+        self._novelty = self._measure_novelty()
+        self.exploring_share = LEAST_SHARE + (MOST_SHARE - LEAST_SHARE) * self._novelty * (1 - self._progress())
 
     def _at(self, share_of_the_run: float) -> _Totals:
         earlier = [totals for totals in self._checkpoints if totals.steps <= share_of_the_run * self._now.steps]
         return earlier[-1] if earlier else self._checkpoints[0]
 
-    def _novelty(self) -> float:
+    def _measure_novelty(self) -> float:
         found = self._now.discoveries
         return min((1 - self._at(1 / 4).discoveries / found) / ENOUGH_NEW, 1) if found else 1.0
 
@@ -120,7 +125,12 @@ class NoveltyScheduler(Scheduler):
         """Of the first ``count`` ways to explore."""
         weights = [max(self._yields.get(way, 0.0), 0.0) ** GREED for way in range(count)]
         total = sum(weights)
-        return [EVEN_SHARE / count + (1 - EVEN_SHARE) * (weight / total if total else 1 / count) for weight in weights]
+        shares = [weight / total if total else 1 / count for weight in weights]
+        if count == len(WAYS):
+            stale = STALE_SHARE * (1 - self._novelty)
+            shares = [(1 - stale) * share for share in shares]
+            shares[-1] += stale
+        return [EVEN_SHARE / count + (1 - EVEN_SHARE) * share for share in shares]
 
     def _way(self, rng: np.random.Generator, count: int) -> Role:
         return WAYS[bisect(list(accumulate(self._chances(count)[:-1])), rng.random())]
@@ -155,6 +165,7 @@ class NoveltyScheduler(Scheduler):
         return {
             "totals": [tuple(totals) for totals in (*self._checkpoints, self._now)],
             "exploring_share": self.exploring_share,
+            "novelty": self._novelty,
             "lengths": dict(self._lengths),
             "yields": dict(self._yields),
             "scale": self._scale.state_dict(),
@@ -164,6 +175,7 @@ class NoveltyScheduler(Scheduler):
         self._checkpoints = deque(_Totals(*totals) for totals in state["totals"])
         self._now = self._checkpoints.pop()
         self.exploring_share = state["exploring_share"]
+        self._novelty = state["novelty"]
         self._lengths = state["lengths"]
         self._yields = state["yields"]
         self._scale.load_state_dict(state["scale"])

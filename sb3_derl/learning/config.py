@@ -175,6 +175,9 @@ class DQNConfig(OffPolicyConfig):
     :param double_q: let the online network choose the action that the target network values.
     :param prioritized_replay: replay steps in proportion to their last error (Schaul et al., 2016).
     :param huber_loss: SB3's loss. If false, the squared error.
+    :param cut_returns: end a return before an action that was not the exploiter's own greedy one (Watkins, 1989), so
+        that what others did next is not held against an action.
+    :param exploiter_eps: the exploiter's chance of a random action, while it acts in training.
     """
 
     max_grad_norm: float = setting(_norm)
@@ -184,6 +187,8 @@ class DQNConfig(OffPolicyConfig):
     double_q: bool = setting(switch)
     prioritized_replay: bool = setting(switch, fixed=True)
     huber_loss: bool = setting(switch)
+    cut_returns: bool = setting(switch)
+    exploiter_eps: float = setting(number, 0, 1)
 
 
 @dataclass

@@ -58,6 +58,10 @@ class DQNLearner(OffPolicyLearner[DQNConfig, QNetwork]):
             self.n_updates += 1
             self.losses["loss"] = loss
 
+    @property
+    def cuts_returns(self) -> bool:
+        return self.config.cut_returns
+
     def state_values(self, sequences: Sequences) -> np.ndarray:
         """The target network's value of the best action. With ``double_q``, the online network says which that is."""
         self.network.prepare()
@@ -86,6 +90,8 @@ class DQNLearner(OffPolicyLearner[DQNConfig, QNetwork]):
         if self.network.role == "explorer":
             self.network.epsilon = self.algorithm.exploration_schedule(self.progress_remaining)
             self.algorithm.exploration_rate = self.network.epsilon
+        else:
+            self.network.epsilon = self.config.exploiter_eps
 
     @classmethod
     def network_class(cls, policy: BasePolicy) -> type[Network]:

@@ -39,7 +39,13 @@ class OffPolicyLearner(Learner[ConfigT, NetworkT]):
     def sample(self, batch_size: int) -> Sample:
         """Steps with this learner's own n-step returns."""
         shaping = self.shaping() if self.shaping else None
-        return self.replay.sample(batch_size, self.config.n_steps, self.config.gamma, self.random.rng, shaping)
+        config = self.config
+        return self.replay.sample(batch_size, config.n_steps, config.gamma, self.random.rng, shaping, self.cuts_returns)
+
+    @property
+    def cuts_returns(self) -> bool:
+        """Whether a return ends before an action that was not this learner's greedy one."""
+        return False
 
     def update_value_normalization(self, targets: np.ndarray) -> None:
         if self.n_updates % _POPART_EVERY == 0 and self.normalizes_values:

@@ -24,6 +24,8 @@ from sb3_derl.learning.networks.recurrent import RecurrentNetwork
 from sb3_derl.learning.rollout_view import RolloutView
 
 ConfigT = TypeVar("ConfigT", bound=OnPolicyConfig)
+#: An advantage stands out from so many standard deviations above its batch's mean.
+STANDS_OUT = 2.0
 _POPART_RATE = 0.1  # for each rollout
 _FEW_STEPS = 16  # a rollout of this many says as much about its own states as about all
 
@@ -95,7 +97,7 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
             policy_weights=targets.policy_weights.ravel(),
             value_weights=value_weights,
         )
-        self._is_optimistic = rollout.correction == "optimistic"
+        self._correction = rollout.correction
         return self.latest
 
     @th.no_grad()
@@ -162,7 +164,11 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
             centred = advantages - advantages.sum() / len(advantages)
             spread = np.sqrt(centred.dot(centred) / (len(centred) - 1))
             advantages = centred / (spread + 1e-8 * self.network.popart.scale)
-        if self._is_optimistic:  # by the sign that the loss sees, so after any centring
+        if self._correction == "selective":
+            # A truncated weight hides a good action that the policy has made unlikely. Lifting it for every
+            # advantage above 0 would copy the behaviour wherever advantages are mostly noise.
+            weights = np.where(_stands_out(batch.advantages), np.float32(1), weights)
+        elif self._correction == "optimistic":  # by the sign that the loss sees, so after any centring
             weights = np.where(advantages > 0, np.float32(1), weights)
         return self.network.tensor(advantages * weights)
 
@@ -231,3 +237,8 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
             self.record(explained_variance=explained_variance(self.latest.old_values[:, 0], self.latest.returns[:, 0]))
         if hasattr(self.policy, "log_std"):
             self.record(std=self.policy.log_std.exp().mean().item())
+
+
+def _stands_out(advantages: np.ndarray) -> np.ndarray:
+    centred = advantages - advantages.sum() / len(advantages)
+    return centred > STANDS_OUT * np.sqrt(centred.dot(centred) / len(centred))

@@ -80,7 +80,9 @@ class LegacyScheduler(Scheduler):
         self._standings = Standings()
         self._auto_weight = AutoWeight(n_envs)
         self._best = BestEpisodes(storage, self._state_keys)
-        self.frontier = Frontier(config, self._state_keys, action_space, n_envs, random, candidates=1, replays=0)
+        self.frontier = Frontier(
+            config, self._state_keys, action_space, n_envs, random, candidates=1, replays=0, shortcuts=0
+        )
 
     def imitation(self, coef: Callable[[], float]) -> LossTerm:
         return _Imitation(coef, self._best, self._config)

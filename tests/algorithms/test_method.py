@@ -108,6 +108,14 @@ def test_exploring_follows_novelty_whatever_the_rewards(reward, is_open, least, 
     assert least - 0.06 < share < most + 0.06
 
 
+@pytest.mark.parametrize(("is_open", "expected"), [(True, 0.25), (False, 0.075 + 0.7 * (0.5 + 0.5 / 4))])
+def test_where_nothing_is_new_more_exploring_varies_the_exploiters_actions(is_open, expected, roles):
+    """Every way earns about the same on a road."""
+    DePPO("MlpPolicy", vec(Road, 4, reward=REWARDS["nothing"], is_open=is_open), seed=0, **STILL).learn(10_000)
+    exploits = [role.exploits for row in roles[1000:] for role in row if not role.is_alone]
+    assert np.mean(exploits) == pytest.approx(expected, abs=0.12)
+
+
 # 2. Units do not matter.
 
 UNITS = {
@@ -188,7 +196,9 @@ def test_a_return_that_the_values_never_reach_is_put_down_to_luck():
 # 4. The estimators are what the manual says.
 
 
-@pytest.mark.parametrize(("name", "expected"), [("optimistic", 0.9), ("unbiased", 0.9), ("vtrace", 0.5)])
+@pytest.mark.parametrize(
+    ("name", "expected"), [("selective", 0.9), ("optimistic", 0.9), ("unbiased", 0.9), ("vtrace", 0.5)]
+)
 def test_the_value_of_a_bandit_under_another_policy(name, expected):
     """The learner pulls the arm that pays 1 nine times in ten, and the behaviour once. V-trace values min(pi, mu)."""
     rewards = np.float32([[1] + [0] * 9])
@@ -224,8 +234,45 @@ def test_the_exploiters_values_are_its_own_policys_though_the_explorer_acts():
     assert values.ravel().tolist() == pytest.approx([0.9 + 0.5 * 0.9, 0.9], abs=0.04)
 
 
+@pytest.mark.parametrize("settings", [{}, {"n_steps": 5}])
+def test_dedqns_values_are_those_of_its_greedy_policy_unless_n_steps_is_given(settings):
+    """The explorer's second action pays 0.2 on average, and the greedy one 1. Each acts in half of the episodes."""
+    settings = {
+        **PLAIN,
+        **settings,
+        "exploiter_share": 0.5,
+        "exploiter_eps": 0,
+        "explorer_kwargs": STILL["explorer_kwargs"],
+    }
+    model = DeDQN("MlpPolicy", vec(TwoChoices, 8), seed=0, gamma=0.5, **settings)
+    head = model.explorer.policy.action_net
+    head.weight.data[:], head.bias.data[:] = 0, th.tensor([0.8, 0.2]).log()
+    values = model.learn(16_000).policy.q_net(th.arange(1))[0].tolist()
+    # Uncut, action 0 is always followed by the explorer's, and action 1 in one episode of six.
+    uncut = [0.5 * 0.2, 1 + 0.5 * (5 / 6 + 0.2 / 6)]
+    assert values == pytest.approx(uncut if "n_steps" in settings else [0.5, 1.5], abs=0.04)
+
+
+def test_dedqns_exploiter_takes_random_actions_in_training_only():
+    model = DeDQN("MlpPolicy", vec(TwoChoices, 8), 0.0, seed=0, **PLAIN | {"exploiter_share": 1, "exploiter_eps": 0.4})
+    head = model.policy.q_net.q_net[-1]
+    head.weight.data[:], head.bias.data[:] = 0, th.tensor([0.0, 1])
+    buffer = model.learn(4000).replay_buffer
+    assert buffer.actions[: buffer.pos].mean() == pytest.approx(0.8, abs=0.03)
+    assert model.predict(np.zeros(100, int))[0].all()
+
+
 def test_the_optimistic_weight_goes_by_the_sign_after_centring():
-    learner = DePPO("MlpPolicy", Clock(), seed=0).learn(1)._main
+    learner = DePPO("MlpPolicy", Clock(), seed=0, correction="optimistic").learn(1)._main
     advantages, weights = np.float32([-3, -2, -1]), np.float32([0.5, 0.5, 0.5])
     batch = Batch(None, None, None, None, advantages, None, weights, None)
     assert learner.weighted_advantages(batch).tolist() == pytest.approx([-0.5, 0, 1])
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_by_default_only_an_advantage_that_stands_out_has_its_whole_weight(unit):
+    """The mean is 0.35, and the standard deviation 1.01."""
+    learner = DePPO("MlpPolicy", Clock(), seed=0, normalize_advantage=False).learn(1)._main
+    advantages, weights = unit * np.float32([-1, 1, 2, 4, 1, *[0] * 15]), np.full(20, 0.5, np.float32)
+    batch = Batch(None, None, None, None, advantages, None, weights, None)
+    assert (learner.weighted_advantages(batch) / unit)[:5].tolist() == pytest.approx([-0.5, 0.5, 1, 4, 0.5])

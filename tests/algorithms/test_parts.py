@@ -46,6 +46,7 @@ def test_the_shortcut_is_greedy_for_a_q_network():
     model = DeDQN("MlpPolicy", vec(Noise), seed=0, device="cpu").learn(300)
     states = samples(model.observation_space, (50,), 0)
     model._main.network.prepare()
+    model._main.network.epsilon = 0
     assert (model._main.network.act(states, model._random)[0] == model.predict(states)[0]).all()
 
 
@@ -220,6 +221,18 @@ def test_the_frontier_leads_to_each_untried_action_until_it_is_tried():
     frontier.see(*episodes(walk([0, 1, 0], dones=[1], actions=[1, 1])))
     routes = [tuple(frontier.route(episode.start_key(KEYS))) for _ in range(40)]
     assert set(routes) == {(0,), (1, 0, 0), ()} and routes[-1] == ()
+
+
+def test_half_of_the_frontiers_attempts_leave_out_a_routes_loops_also_after_loading():
+    model = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)
+    frontier, loaded = (Frontier(model._config, KEYS, ACTIONS, 1, model._random, replays=0) for _ in range(2))
+    # Both actions are tried in every state but 3. The way there passes 0 twice, and 1 three times.
+    (episode,) = episodes(walk([0, 0, 1, 2, 1, 2, 1, 3, 4], dones=[7], actions=[0, 1, 0, 0, 0, 1, 1, 0]))
+    frontier.see(episode)
+    frontier.see(episode)
+    loaded.load_state_dict(frontier.state_dict())
+    routes = {tuple(loaded.route(episode.start_key(KEYS))) for _ in range(16)}
+    assert routes == {(0, 1, 0, 0, 0, 1, 1, 1), (1, 1, 1)}
 
 
 def test_the_frontier_plays_a_new_best_episode_again_also_after_loading():
