@@ -47,7 +47,7 @@ class IntrinsicRewardCallback(BaseCallback):
     :param intrinsic_reward: a registered name, an ``IntrinsicReward`` subclass, or ``"auto"``.
     :param intrinsic_reward_kwargs: the reward's settings.
     :param intrinsic_coef: the weight of the bonus: a number, a function of the progress remaining, ``"lin_0.1"``, or
-        ``"auto"``, which centres the bonus, sizes it to the task's largest return, and fades it from 40% to 80% of the
+        ``"auto"``, which centres the bonus, sizes it to the task's largest return, and fades it from 60% to 90% of the
         way through ``learn``.
     :param extrinsic_coef: the weight of the task reward. 0 gives pure curiosity.
     :param verbose: 1 prints what ``"auto"`` chose, as a verbose model does.
@@ -115,7 +115,7 @@ class IntrinsicRewardCallback(BaseCallback):
             self._shaper.restart()
         self._shaper.start(model._last_obs, model.num_timesteps)
         self._shaper.runner.announce(self.logger, self.verbose or model.verbose)
-        self._rollout_began = model.num_timesteps
+        self._call_began = self._rollout_began = model.num_timesteps
         self._pending: list[np.ndarray] = []
         self._late: tuple[Any, int, np.ndarray] | None = None
         self._sampler: FreshSampler | None = None
@@ -172,7 +172,7 @@ class IntrinsicRewardCallback(BaseCallback):
     def _changes(self) -> tuple[np.ndarray, np.ndarray]:
         end = self.model._total_timesteps
         # By the start of the rollout, so that a loop over short calls of `learn` keeps its bonus.
-        call_remaining = (end - self._rollout_began) / max(end - self.model._num_timesteps_at_start, 1)
+        call_remaining = (end - self._rollout_began) / max(end - self._call_began, 1)
         changes = self._shaper.changes(self, 1 - self.num_timesteps / end, call_remaining, not self._on_policy)
         self._shaper.record(self.logger)
         return changes

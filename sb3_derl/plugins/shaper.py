@@ -25,7 +25,7 @@ class _Unstated(str):
 AUTO = _Unstated("auto")
 #: One agent cannot tell a trap from the best that there is, so it explores first and then keeps to the task: between
 #: these shares of a call of ``learn`` that remain, the automatic weight falls to that share of itself.
-FADE = (0.2, 0.6)
+FADE = (0.1, 0.4)
 LAST_WEIGHT = 0.02
 
 

@@ -139,7 +139,7 @@ def test_auto_is_the_default_centres_the_bonus_and_is_saved(plugin, tmp_path):
 
 
 @pytest.mark.parametrize("plugin", ["callback", "wrapper"])
-def test_auto_fades_from_40_to_80_percent_of_the_way(plugin):
+def test_auto_fades_from_60_to_90_percent_of_the_way(plugin):
     env = VecIntrinsicReward(vec(Clock), NextTime, total_timesteps=2000) if plugin == "wrapper" else vec(Clock)
     callback = env.logging_callback() if plugin == "wrapper" else IntrinsicRewardCallback(NextTime)
     shares = {}
@@ -151,7 +151,7 @@ def test_auto_fades_from_40_to_80_percent_of_the_way(plugin):
 
     model = host(A2C, env)
     model.learn(2000, [callback, ConvertCallback(note)])
-    assert [shares[step] for step in (400, 760, 1200, 1800)] == pytest.approx([1, 1, 0.51, 0.02], abs=0.05)
+    assert [shares[step] for step in (400, 1160, 1500, 1900)] == pytest.approx([1, 1, 0.51, 0.02], abs=0.05)
 
 
 def test_a_loop_over_calls_of_one_rollout_keeps_the_whole_bonus():
