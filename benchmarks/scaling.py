@@ -1,4 +1,4 @@
-"""Peak memory against stock A2C's, and how time and memory grow with ten times the work.
+"""Peak memory against the stock algorithm's, and how time and memory grow with ten times the work.
 
 Each case runs in a new process, on one thread.
 """
@@ -11,29 +11,42 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from speed import A2C, OUR_ALGOS, DeSAC, make_vec_env, preset
+from speed import A2C, OUR_ALGOS, PPO, DePPO, DeSAC, make_vec_env, on_frames, preset
 
 STEPS = 10_000
+FRAME_STEPS = 3_072
+
+
+def timed(model: Any, steps: int) -> dict[str, float]:
+    """The CPU seconds for each of so many more steps, and the process's peak memory."""
+    before, start = model.num_timesteps, time.process_time()
+    model.learn(steps, log_interval=None, reset_num_timesteps=False)
+    step = (time.process_time() - start) / (model.num_timesteps - before)
+    return {"step": step, "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
 
 
 def measure(method: str, task: str, n_envs: int, steps: int, env_kwargs: dict) -> dict[str, float]:
     algo = method.partition("-")[0]
     settings = {} if method == "dea2c" else preset(method, task.replace("DeepSea-v0", "DeepSea-10-v0"))
     env = make_vec_env(task, n_envs, env_kwargs=env_kwargs)
-    model = OUR_ALGOS.get(algo, A2C)("MlpPolicy", env, seed=0, device="cpu", **settings)
-    start = time.process_time()
-    model.learn(steps, log_interval=None)
-    seconds = time.process_time() - start
-    return {"step": seconds / model.num_timesteps, "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
+    return timed(OUR_ALGOS.get(algo, A2C)("MlpPolicy", env, seed=0, device="cpu", **settings), steps)
 
 
 def measure_replay(size: int) -> dict[str, float]:
     """DeSAC, once its replay is full."""
     model = DeSAC("MlpPolicy", make_vec_env("Pendulum-v1", 8), buffer_size=size, learning_starts=size, seed=0)
     model.learn(size, log_interval=None)
-    start = time.process_time()
-    model.learn(STEPS, log_interval=None, reset_num_timesteps=False)
-    return {"step": (time.process_time() - start) / STEPS, "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
+    return timed(model, STEPS)
+
+
+def measure_sequences(length: int) -> dict[str, float]:
+    """Recurrent DePPO, whose episodes and training sequences all have that length."""
+    env = make_vec_env("Pendulum-v1", 4, env_kwargs={"max_episode_steps": length})
+    return timed(DePPO("MlpLstmPolicy", env, n_steps=length, batch_size=2 * length, seed=0, device="cpu"), 2 * STEPS)
+
+
+def measure_frames(is_stock: bool, steps: int) -> dict[str, float]:
+    return timed(on_frames(PPO if is_stock else DePPO).func.__self__, steps)
 
 
 def apart(function: Callable, *arguments: Any) -> dict:
@@ -53,6 +66,9 @@ def main() -> None:
         peaks = [run(method, task, steps=2000)["peak"] for task in tasks]
         print(f"| {method} |", *(f"{ours / theirs:.2f} |" for ours, theirs in zip(peaks, stock, strict=True)))
 
+    frames, stock_frames = (apart(measure_frames, is_stock, FRAME_STEPS) for is_stock in (False, True))
+    print(f"\nOn Pong's frames, DePPO's peak memory is {frames['peak'] / stock_frames['peak']:.2f} times PPO's.")
+
     print("\n| Ten times the | Time per step | Peak memory |\n|---|---|---|")
     usual = run("dea2c")
     for name, (smaller, larger) in {
@@ -60,6 +76,8 @@ def main() -> None:
         "environments": (usual, run("dea2c", n_envs=40)),
         "observation size": (usual, run("dea2c", size=32)),
         "replay size": (apart(measure_replay, 2 * STEPS), apart(measure_replay, 20 * STEPS)),
+        "sequence length": (apart(measure_sequences, 128), apart(measure_sequences, 1280)),
+        "steps, on frames": (frames, apart(measure_frames, False, 10 * FRAME_STEPS)),
     }.items():
         print(f"| {name} | {larger['step'] / smaller['step']:.2f} | {larger['peak'] / smaller['peak']:.2f} |")
 

@@ -21,11 +21,11 @@ os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_paralleli
 
 import numpy as np
 from sb3_contrib import RecurrentPPO
-from stable_baselines3 import A2C, PPO, SAC
+from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
-from sb3_derl import DeA2C, DePPO, DeSAC, IntrinsicRewardCallback
+from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, IntrinsicRewardCallback
 from sb3_derl.learning.config import stock_defaults
 from sb3_derl.zoo.hyperparams import entry_for, resolve, with_objects
 from sb3_derl.zoo.registration import OUR_ALGOS
@@ -34,6 +34,9 @@ TASKS = ("DeepSea-10-v0", "DeepSea-30-v0", "Hallway-10-10-v0")
 #: A paper preset's two learners may take 1.5 times as long as one stock A2C.
 PRESET = 0.67
 EQUAL = {"n_steps": 128, "batch_size": 256, "n_epochs": 4}
+#: These two are the stock algorithms' own batches and updates.
+EQUAL_DQN = {"batch_size": 32, "train_freq": 4, "gradient_steps": 1, "policy_kwargs": {"net_arch": [64, 64]}}
+EQUAL_SAC = {"batch_size": 256, "train_freq": 1, "gradient_steps": 1, "policy_kwargs": {"net_arch": [64, 64]}}
 Trainer = partial  # of a model's learn
 
 
@@ -94,18 +97,26 @@ def with_memory(cls: Any) -> Trainer:
     return trainer(cls("MlpLstmPolicy", env, policy_kwargs={"lstm_hidden_size": 64}, seed=0, device="cpu", **EQUAL))
 
 
-def on_frames(cls: Any) -> Trainer:
+def on_frames(cls: Any, reward: str | None = None) -> Trainer:
     env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", 8), 4)
-    return trainer(cls("CnnPolicy", env, seed=0, device="cpu", **EQUAL))
+    return trainer(cls("CnnPolicy", env, seed=0, device="cpu", **EQUAL), reward and IntrinsicRewardCallback(reward))
 
 
 def equal_rows() -> Iterator[Row]:
-    """Both sides have the same rollouts, batches and epochs."""
+    """Both sides have the same rollouts, batches and updates. Our explorers have their defaults."""
     models = (partial(on_task, cls, "CartPole-v1", EQUAL) for cls in (DePPO, PPO))
     yield Row("DePPO / PPO at equal settings, CartPole", 3, 4096, *models)
+    models = (partial(on_task, cls, "CartPole-v1", EQUAL_DQN, 1) for cls in (DeDQN, DQN))
+    yield Row("DeDQN / DQN at equal settings, CartPole", 1.3, 2048, *models)
+    ours = partial(on_task, DeSAC, "Pendulum-v1", {**EQUAL_SAC, "policy_delay": 1}, 1)
+    yield Row(
+        "DeSAC / SAC at equal settings, Pendulum", 1.3, 200, ours, partial(on_task, SAC, "Pendulum-v1", EQUAL_SAC, 1)
+    )
     models = (partial(with_memory, cls) for cls in (DePPO, RecurrentPPO))
     yield Row("DePPO / RecurrentPPO at equal settings, CartPole", 2, 2048, *models)
     yield Row("DePPO / PPO at equal settings, Pong", 1.5, 2048, partial(on_frames, DePPO), partial(on_frames, PPO))
+    models = (partial(on_frames, PPO, reward) for reward in ("auto", None))
+    yield Row("PPO + auto / PPO at equal settings, Pong", 0.9, 2048, *models)
 
 
 def other_rows() -> Iterator[Row]:
@@ -140,19 +151,19 @@ def limit(train: Trainer, steps: int) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the rows whose names hold all of these")
-    parser.add_argument("--pairs", type=int, help="pairs of turns (default: 9; on Pong 1, with no warm-up)")
+    parser.add_argument("--pairs", type=int, help="pairs of turns (default: 9; on Pong 3, with no warm-up)")
     parser.add_argument("--defaults", action="store_true", help="leave out the other rewards and the presets")
     args = parser.parse_args()
     missed = 0
     print("| Ours / baseline | Ratio | Range | Target | Steps/s | Share of the limit |\n|---|---|---|---|---|---|")
-    for row in [*default_rows(), *equal_rows(), *(() if args.defaults else other_rows())]:
+    for row in [*equal_rows(), *default_rows(), *(() if args.defaults else other_rows())]:
         if not all(word in row.name for word in args.words):
             continue
         slow = "Pong" in row.name  # a turn takes half a minute
         ours, stock = row.ours(), row.stock()
         if not slow:
             ours(row.steps), stock(row.steps)
-        pairs = args.pairs or (1 if slow else 9)
+        pairs = args.pairs or (3 if slow else 9)
         times = [(cpu_seconds(ours, row.steps), cpu_seconds(stock, row.steps)) for _ in range(pairs)]
         ratios = [theirs / own for own, theirs in times]
         ratio, speed = statistics.median(ratios), row.steps / statistics.median(own for own, _ in times)
