@@ -8,6 +8,8 @@ import numpy as np
 _MAX_LOG_RATIO = 20.0  # keeps a ratio of two densities, and its square, finite in float32
 #: The largest importance weight of an error in :func:`unbiased`.
 MOST_WEIGHT = 100.0
+#: An advantage stands out from so many standard deviations above its batch's mean.
+STANDS_OUT = 2.0
 
 
 class Targets(NamedTuple):
@@ -95,7 +97,27 @@ CORRECTIONS: dict[str, Correction] = {
     "importance": importance,
     "truncated": truncated,
     "vtrace": vtrace,
-    "optimistic": unbiased,  # and the learner gives positive advantages a weight of 1, once they are centred
-    "selective": unbiased,  # and the learner gives a weight of 1 to advantages that stand out from their batch
     "unbiased": unbiased,
+    # These two differ from it in `lifted_weights`.
+    "optimistic": unbiased,
+    "selective": unbiased,
 }
+
+
+def lifted_weights(
+    correction: str | None, weights: np.ndarray, advantages: np.ndarray, in_loss: np.ndarray
+) -> np.ndarray:
+    """A batch's policy weights, with 1 for the actions that did well.
+
+    A truncated weight hides a good action that the policy has made unlikely.
+
+    :param in_loss: the advantages after any normalisation.
+    """
+    if correction == "optimistic":
+        return np.where(in_loss > 0, np.float32(1), weights)
+    if correction == "selective":
+        # Lifting all that are above 0 would copy the behaviour wherever advantages are mostly noise.
+        centred = advantages - advantages.sum() / len(advantages)
+        spread = np.sqrt(centred.dot(centred) / len(centred))
+        return np.where(centred > STANDS_OUT * spread, np.float32(1), weights)
+    return weights

@@ -12,7 +12,7 @@ from stable_baselines3.common.utils import explained_variance
 
 from sb3_derl.common.arrays import as_array, flatten
 from sb3_derl.common.randomness import Randomness
-from sb3_derl.common.returns import CORRECTIONS, Targets, ratios, td_errors, uncorrected
+from sb3_derl.common.returns import CORRECTIONS, Targets, lifted_weights, ratios, td_errors, uncorrected
 from sb3_derl.common.spaces import nbytes
 from sb3_derl.data.rollout import Rollout, Sequences, join_rollouts
 from sb3_derl.learning import losses
@@ -24,8 +24,6 @@ from sb3_derl.learning.networks.recurrent import RecurrentNetwork
 from sb3_derl.learning.rollout_view import RolloutView
 
 ConfigT = TypeVar("ConfigT", bound=OnPolicyConfig)
-#: An advantage stands out from so many standard deviations above its batch's mean.
-STANDS_OUT = 2.0
 _POPART_RATE = 0.1  # for each rollout
 _FEW_STEPS = 16  # a rollout of this many says as much about its own states as about all
 
@@ -164,12 +162,7 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
             centred = advantages - advantages.sum() / len(advantages)
             spread = np.sqrt(centred.dot(centred) / (len(centred) - 1))
             advantages = centred / (spread + 1e-8 * self.network.popart.scale)
-        if self._correction == "selective":
-            # A truncated weight hides a good action that the policy has made unlikely. Lifting it for every
-            # advantage above 0 would copy the behaviour wherever advantages are mostly noise.
-            weights = np.where(_stands_out(batch.advantages), np.float32(1), weights)
-        elif self._correction == "optimistic":  # by the sign that the loss sees, so after any centring
-            weights = np.where(advantages > 0, np.float32(1), weights)
+        weights = lifted_weights(self._correction, weights, batch.advantages, advantages)
         return self.network.tensor(advantages * weights)
 
     def value_loss(self, batch: Batch, values: th.Tensor) -> th.Tensor:
@@ -237,8 +230,3 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
             self.record(explained_variance=explained_variance(self.latest.old_values[:, 0], self.latest.returns[:, 0]))
         if hasattr(self.policy, "log_std"):
             self.record(std=self.policy.log_std.exp().mean().item())
-
-
-def _stands_out(advantages: np.ndarray) -> np.ndarray:
-    centred = advantages - advantages.sum() / len(advantages)
-    return centred > STANDS_OUT * np.sqrt(centred.dot(centred) / len(centred))
