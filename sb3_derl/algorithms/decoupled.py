@@ -29,7 +29,7 @@ from sb3_derl.exploration.extended_actions import ExtendedActions
 from sb3_derl.exploration.frontier import Frontier
 from sb3_derl.exploration.novelty_scheduler import NoveltyScheduler
 from sb3_derl.exploration.scheduler import Experience, RewardWeights, Scheduler
-from sb3_derl.learning.config import LearnerConfig, OffPolicyConfig
+from sb3_derl.learning.config import PLAIN_DQN, LearnerConfig, OffPolicyConfig
 from sb3_derl.learning.distributions import kl
 from sb3_derl.learning.divergence import Divergence
 from sb3_derl.learning.export import export
@@ -43,7 +43,7 @@ from sb3_derl.legacy.scales import migrate_scales
 #: The most that an explorer discounts by, if it has the bonus alone. A bonus changes too quickly for far sight.
 CURIOSITY_GAMMA = 0.95
 #: Settings of a DQN that only the exploiter uses.
-_NOT_FOR_EXPLORERS = {"prioritized_replay": False, "cut_returns": False, "exploiter_eps": 0.0}
+_NOT_FOR_EXPLORERS = {"prioritized_replay": False, **PLAIN_DQN}
 _FOR_EXPLORING = (
     "intrinsic_reward",
     "intrinsic_coef",

@@ -16,6 +16,7 @@ from sb3_derl.learning.dqn import DQNLearner
 from sb3_derl.rewards.registry import RewardChoice
 
 _N_STEPS = 5
+_ACTION_GAP_COEF = 0.9
 _TAU = 0.1
 _TARGET_UPDATE_INTERVAL = 200
 
@@ -26,7 +27,8 @@ class DeDQN(ReplayingAlgorithm):
     :param tau: how far the target network moves toward the online one in an update. ``"auto"`` is 0.1, or 1, as in
         DQN, if you give ``target_update_interval``.
     :param target_update_interval: the steps between two updates of the target network. ``"auto"`` is 200.
-    :param n_steps: the length of a return. ``"auto"`` is 5, and switches ``cut_returns="auto"`` on.
+    :param n_steps: the length of a return. ``"auto"`` is 5. A number gives DQN's own targets: it turns
+        ``cut_returns="auto"`` from true to false, and ``action_gap_coef="auto"`` from 0.9 to 0.
     """
 
     policy_aliases = DQN.policy_aliases
@@ -66,6 +68,7 @@ class DeDQN(ReplayingAlgorithm):
         prioritized_replay: bool = False,
         huber_loss: bool = False,
         cut_returns: bool | str = "auto",
+        action_gap_coef: float | str = "auto",
         exploiter_eps: float = 0.05,
         intrinsic_reward: RewardChoice | None = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
@@ -92,6 +95,8 @@ class DeDQN(ReplayingAlgorithm):
             target_update_interval = _TARGET_UPDATE_INTERVAL
         if cut_returns == "auto":
             cut_returns = n_steps == "auto"
+        if action_gap_coef == "auto":
+            action_gap_coef = _ACTION_GAP_COEF if n_steps == "auto" else 0.0
         if n_steps == "auto":
             n_steps = _N_STEPS
         super().__init__(locals())

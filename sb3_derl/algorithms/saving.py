@@ -20,11 +20,12 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_derl.common.checks import described, mapping, merged, parameters
 from sb3_derl.common.storage import File, atomic_write, check_stamp, reading, stamp
+from sb3_derl.learning.config import PLAIN_DQN
 
 COUNTERS = ("num_timesteps", "_total_timesteps", "_episode_num", "_current_progress_remaining")
 EPISODE_LOGS = ("ep_info_buffer", "ep_success_buffer")
 #: How a model behaved whose file lacks these settings.
-_BEFORE_THEY_EXISTED = {"noise_correlation": 0.0, "normalize_values": False, "cut_returns": False, "exploiter_eps": 0.0}
+_BEFORE_THEY_EXISTED = {"noise_correlation": 0.0, "normalize_values": False, **PLAIN_DQN}
 _ARCHITECTURE = ("policy", "policy_kwargs", "use_sde", "use_rms_prop", "explorer_class")
 _OF_THE_PARTS = (
     "explorer_kwargs",

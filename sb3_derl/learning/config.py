@@ -17,6 +17,8 @@ from sb3_derl.common.settings import Config, anything, setting
 SOFT = "soft"
 #: A value for SAC's ``ent_coef``.
 RELATIVE = "auto_relative"
+#: The values that switch off what DeDQN's exploiter adds to DQN.
+PLAIN_DQN = {"cut_returns": False, "action_gap_coef": 0.0, "exploiter_eps": 0.0}
 #: Stock arguments that belong to the whole model rather than to a learner.
 MODEL_ARGUMENTS = ("policy", "env", "stats_window_size", "tensorboard_log", "verbose", "seed", "device")
 
@@ -177,6 +179,9 @@ class DQNConfig(OffPolicyConfig):
     :param huber_loss: SB3's loss. If false, the squared error.
     :param cut_returns: end a return before an action that was not the exploiter's own greedy one (Watkins, 1989), so
         that what others did next is not held against an action.
+    :param action_gap_coef: take this multiple of the gap ``max Q(s) - Q(s, a)`` off each target (Bellemare et al.,
+        2016). The best action keeps its value, and a small gap grows ``1 / (1 - action_gap_coef)`` times. A gap counts
+        up to the values' spread, or with ``normalize_values=False`` up to 1.
     :param exploiter_eps: the exploiter's chance of a random action, while it acts in training.
     """
 
@@ -188,6 +193,7 @@ class DQNConfig(OffPolicyConfig):
     prioritized_replay: bool = setting(switch, fixed=True)
     huber_loss: bool = setting(switch)
     cut_returns: bool = setting(switch)
+    action_gap_coef: float = setting(number, 0, 0.99)
     exploiter_eps: float = setting(number, 0, 1)
 
 

@@ -11,7 +11,9 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_derl.common.arrays import as_array
+from sb3_derl.common.masks import split_masks
 from sb3_derl.common.randomness import Randomness
+from sb3_derl.data.replay import Sample
 from sb3_derl.data.rollout import Rollout, Sequences
 from sb3_derl.learning import losses
 from sb3_derl.learning.config import DQNConfig
@@ -40,6 +42,10 @@ class DQNLearner(OffPolicyLearner[DQNConfig, QNetwork]):
             sample = self.sample(batch_size)
             targets = sample.returns + sample.last_discounts * self.state_values(Sequences(sample.last_observations))
             self.update_value_normalization(targets)
+            if config.action_gap_coef:
+                # Advantage learning (Bellemare et al., 2016). Where one action matters little, the differences
+                # between actions would drown in the network's errors. This widens them, and keeps the best one's value.
+                targets = targets - np.float32(config.action_gap_coef) * self._action_gaps(sample)
 
             network.set_training(True)
             sequences = Sequences(sample.observations)
@@ -57,6 +63,16 @@ class DQNLearner(OffPolicyLearner[DQNConfig, QNetwork]):
             self.descend(self.policy.optimizer, self.with_terms(loss, sequences, inputs), config.max_grad_norm)
             self.n_updates += 1
             self.losses["loss"] = loss
+
+    def _action_gaps(self, sample: Sample) -> np.ndarray:
+        """``max Q(s) - Q(s, a)`` by the target network, up to the values' scale."""
+        if split_masks(sample.observations)[1] is None and split_masks(sample.last_observations)[1] is not None:
+            # A buffer that draws its own steps does not say which actions were legal in them.
+            return np.zeros_like(sample.returns)
+        values = self.network.q_arrays(sample.observations, target=True)
+        gaps = values.max(axis=1) - values[np.arange(len(values)), sample.actions.ravel()]
+        # A wide gap needs no help, and its huge targets would crowd out all the others.
+        return np.minimum(gaps, np.float32(self.network.popart.scale))
 
     @property
     def cuts_returns(self) -> bool:

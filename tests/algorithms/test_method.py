@@ -234,8 +234,16 @@ def test_the_exploiters_values_are_its_own_policys_though_the_explorer_acts():
     assert values.ravel().tolist() == pytest.approx([0.9 + 0.5 * 0.9, 0.9], abs=0.04)
 
 
-@pytest.mark.parametrize("settings", [{}, {"n_steps": 5}])
-def test_dedqns_values_are_those_of_its_greedy_policy_unless_n_steps_is_given(settings):
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"action_gap_coef": 0}, [0.5, 1.5]),
+        ({"action_gap_coef": 0.5, "normalize_values": False}, [0.5 - 0.5 * 1, 1.5]),  # the gap of 1.5 counts as 1
+        # Uncut, action 0 is always followed by the explorer's, and action 1 in one episode of six.
+        ({"n_steps": 5}, [0.5 * 0.2, 1 + 0.5 * (5 / 6 + 0.2 / 6)]),
+    ],
+)
+def test_dedqns_values_are_those_of_its_greedy_policy_unless_n_steps_is_given(settings, expected):
     """The explorer's second action pays 0.2 on average, and the greedy one 1. Each acts in half of the episodes."""
     settings = {
         **PLAIN,
@@ -248,9 +256,15 @@ def test_dedqns_values_are_those_of_its_greedy_policy_unless_n_steps_is_given(se
     head = model.explorer.policy.action_net
     head.weight.data[:], head.bias.data[:] = 0, th.tensor([0.8, 0.2]).log()
     values = model.learn(16_000).policy.q_net(th.arange(1))[0].tolist()
-    # Uncut, action 0 is always followed by the explorer's, and action 1 in one episode of six.
-    uncut = [0.5 * 0.2, 1 + 0.5 * (5 / 6 + 0.2 / 6)]
-    assert values == pytest.approx(uncut if "n_steps" in settings else [0.5, 1.5], abs=0.04)
+    assert values == pytest.approx(expected, abs=0.04)
+
+
+def test_an_action_gap_counts_up_to_the_values_scale():
+    model = DeDQN("MlpPolicy", vec(TwoChoices, 8), 0.0, seed=0, **PLAIN | {"normalize_values": False}).learn(200)
+    head, sample = model.policy.q_net_target.q_net[-1], model._main.sample(100)
+    for gap, counted in [(0.25, 0.25), (3, 1)]:
+        head.weight.data[:], head.bias.data[:] = 0, th.tensor([2.0 - gap, 2])
+        assert model._main._action_gaps(sample).tolist() == (counted * (sample.actions.ravel() == 0)).tolist()
 
 
 def test_dedqns_exploiter_takes_random_actions_in_training_only():

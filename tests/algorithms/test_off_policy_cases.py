@@ -206,6 +206,17 @@ def test_no_illegal_actions_value_enters_a_target_at_a_time_limit(buffer):
     assert counts.mean() > 0.5 and (masks == legal)[counts].all() and not sample.weights[~counts].any()
 
 
+@pytest.mark.parametrize("buffer", [None, Own])
+def test_no_illegal_actions_value_enters_an_action_gap(buffer):
+    env = gym.wrappers.TimeLimit(Forbidding(spaces.Discrete(6)), 3)
+    model = DeDQN("MlpPolicy", env, use_masking=True, learning_starts=999, replay_buffer_class=buffer, **KINDS[DeDQN])
+    head = model.learn(60).policy.q_net_target.q_net[-1]
+    # In a state where the odd actions are the legal ones, all of those have the same value.
+    head.weight.data[:], head.bias.data[:] = 0, th.tensor([9.0, 0, 9, 0, 9, 0])
+    sample = model._main.sample(500)
+    assert (sample.actions % 2).any() and not model._main._action_gaps(sample).any()
+
+
 @pytest.mark.parametrize("name", sorted({*REWARDS} - {"hash_count", "episodic_count", "ride", "curiosity_bottleneck"}))
 def test_after_a_walk_along_a_line_the_states_beyond_it_score_most(name):
     reward = make_reward(name, spaces.Box(-1e3, 1e3, (1,), np.float32), ACTION_SPACES["discrete"], 1, seed=0)

@@ -62,6 +62,7 @@ OTHERS = {
     "replay_buffer_kwargs": {"a": 1},
     "policy_delay": 3,
     "exploiter_eps": 0.87,
+    "action_gap_coef": 0.43,
     "episodic_intrinsic": True,
     "use_masking": True,
     "use_sde_at_warmup": True,
