@@ -28,7 +28,8 @@ class DeDQN(ReplayingAlgorithm):
         DQN, if you give ``target_update_interval``.
     :param target_update_interval: the steps between two updates of the target network. ``"auto"`` is 200.
     :param n_steps: the length of a return. ``"auto"`` is 5. A number gives DQN's own targets: it turns
-        ``cut_returns="auto"`` from true to false, and ``action_gap_coef="auto"`` from 0.9 to 0.
+        ``cut_returns="auto"`` from true to false, and ``action_gap_coef="auto"`` from 0.9 to 0. A
+        ``replay_buffer_class`` does the second too.
     """
 
     policy_aliases = DQN.policy_aliases
@@ -96,7 +97,7 @@ class DeDQN(ReplayingAlgorithm):
         if cut_returns == "auto":
             cut_returns = n_steps == "auto"
         if action_gap_coef == "auto":
-            action_gap_coef = _ACTION_GAP_COEF if n_steps == "auto" else 0.0
+            action_gap_coef = _ACTION_GAP_COEF if n_steps == "auto" and replay_buffer_class is None else 0.0
         if n_steps == "auto":
             n_steps = _N_STEPS
         super().__init__(locals())

@@ -84,9 +84,13 @@ def diagnosis_of(state: dict[str, Any] | None, greedy: list[tuple[float, float]]
         finding = f"It is too early to tell: too few episodes have ended in {state['steps']:,} steps."
         return Diagnosis("unknown", finding, advice.longer(state["steps"], "There is too little to go on"))
     task = _of_the_task(evidence, state)
-    if task.verdict in ("healthy", "improving", "greedy_fails") or not state["facts"].get("reward"):
+    if task.verdict in ("healthy", "greedy_fails") or not state["facts"].get("reward"):
         return task
-    return _of_the_bonus(state, evidence, task) or task
+    fault = _of_the_bonus(state, evidence, task)
+    # Under a bonus that drowns the task, the return drifts, and may rise for a while.
+    if fault and (task.verdict != "improving" or fault.verdict == "bonus_drowns_reward"):
+        return fault
+    return task
 
 
 def _figures(run: Evidence) -> str:

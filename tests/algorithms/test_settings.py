@@ -32,6 +32,7 @@ BASES = {
         "target_update_interval": 8,
         "tau": 0.03,
         "cut_returns": True,
+        "action_gap_coef": 0.9,
     },
     DeSAC: {
         **SMALL,
