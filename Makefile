@@ -24,11 +24,14 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# A sweep does not notice changes to the code, so each commit has its own folder.
+bench: TIMED := runs/time-to-mark-$(shell git rev-parse --short HEAD)
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/watching.py
 	$(BIN)/python benchmarks/scaling.py
-	$(BIN)/python benchmarks/time_to_mark.py
+	$(BIN)/sb3-derl sweep time-to-mark --out $(TIMED) --jobs 2
+	$(BIN)/python benchmarks/time_to_mark.py $(TIMED)
 	$(BIN)/python benchmarks/speed.py
 
 docs: $(INSTALLED)

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from speed import A2C, OUR_ALGOS, PPO, DePPO, DeSAC, make_vec_env, on_frames, preset
+from speed import A2C, OUR_ALGOS, PPO, DePPO, DeSAC, make_vec_env, pong_model, preset
 
 STEPS = 10_000
 FRAME_STEPS = 3_072
@@ -46,7 +46,7 @@ def measure_sequences(length: int) -> dict[str, float]:
 
 
 def measure_frames(is_stock: bool, steps: int) -> dict[str, float]:
-    return timed(on_frames(PPO if is_stock else DePPO).func.__self__, steps)
+    return timed(pong_model(PPO if is_stock else DePPO), steps)
 
 
 def apart(function: Callable, *arguments: Any) -> dict:

@@ -97,9 +97,13 @@ def with_memory(cls: Any) -> Trainer:
     return trainer(cls("MlpLstmPolicy", env, policy_kwargs={"lstm_hidden_size": 64}, seed=0, device="cpu", **EQUAL))
 
 
-def on_frames(cls: Any, reward: str | None = None) -> Trainer:
+def pong_model(cls: Any) -> Any:
     env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", 8), 4)
-    return trainer(cls("CnnPolicy", env, seed=0, device="cpu", **EQUAL), reward and IntrinsicRewardCallback(reward))
+    return cls("CnnPolicy", env, seed=0, device="cpu", **EQUAL)
+
+
+def on_frames(cls: Any, reward: str | None = None) -> Trainer:
+    return trainer(pong_model(cls), reward and IntrinsicRewardCallback(reward))
 
 
 def equal_rows() -> Iterator[Row]:

@@ -1,7 +1,6 @@
 """A setting's home is its config. Scripts read and assign it as an attribute of the model or of a stock algorithm."""
 
 from collections.abc import Iterable
-from operator import is_
 from typing import Any
 
 from sb3_derl.common.settings import Config
@@ -27,8 +26,6 @@ class Mirror:
     def adopt(self) -> list[str]:
         """Give the config whatever was assigned since :meth:`show`, and return those names."""
         namespace = self._namespace
-        if all(map(is_, map(namespace.get, self._names), self._shown.values())):  # the usual case, at every update
-            return []
         assigned = [name for name, value in self._shown.items() if namespace.get(name, value) is not value]
         try:
             for name in assigned:

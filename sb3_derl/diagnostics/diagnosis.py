@@ -138,12 +138,14 @@ def _of_the_task(run: Evidence, state: dict[str, Any]) -> Diagnosis:
     if run.steps < needed:
         finding = f"It is too early to tell: a task like this is judged from {needed:,} steps on. {figures}"
         return Diagnosis("unknown", finding, advice.longer(max(run.steps, needed // 2), "It needs more"))
-    return _of_a_stalled_run(run, state, has_unexplored, remember)
+    return _of_a_stalled_run(run, state, figures, has_unexplored, remember)
 
 
-def _of_a_stalled_run(run: Evidence, state: dict[str, Any], has_unexplored: bool, remember: str | None) -> Diagnosis:
+def _of_a_stalled_run(
+    run: Evidence, state: dict[str, Any], figures: str, has_unexplored: bool, remember: str | None
+) -> Diagnosis:
     """It has had enough steps, has not succeeded, and is not improving. ``remember`` is the advice to add memory."""
-    facts, figures = state["facts"], _figures(run)
+    facts = state["facts"]
     explore = advice.hindsight(facts) or advice.exploration(facts)
     if explore is None and has_unexplored:
         explore = advice.longer(run.steps, "It is still finding new states")

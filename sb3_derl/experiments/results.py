@@ -94,6 +94,7 @@ def _summary(result: dict[str, Any]) -> dict[str, Any]:
         "solved": solved,
         **{f"info.{name}": mean for name, mean in result.get("monitored", {}).items()},
         **{key: result[key] for key in ("worst_return", "optimal_return", "timesteps", "cpu_seconds")},
+        **{key: result[key] for key in ("has_reached_mark",) if key in result},
     }
 
 
@@ -112,6 +113,10 @@ def over_seeds(curves: pd.DataFrame, metric: str) -> pd.DataFrame:
 
 def _plus_minus(mean: float, std: float) -> str:
     return f"{round(mean, 2) + 0:.2f} ± {std:.2f}"
+
+
+def seconds_to_mark(runs: pd.DataFrame) -> str:
+    return ", ".join(f"{'' if run.has_reached_mark else '> '}{run.cpu_seconds:.1f}" for run in runs.itertuples())
 
 
 def tables(results: Results) -> dict[str, pd.DataFrame]:
@@ -135,6 +140,11 @@ def tables(results: Results) -> dict[str, pd.DataFrame]:
     }
     for column in results.done.filter(regex=r"^info\."):
         texts[f"The mean of {column} over training episodes"] = cells[column].mean().map("{:.2f}".format)
+    if "has_reached_mark" in results.done:
+        stopping = results.done.dropna(subset="has_reached_mark").groupby(["variant", "env"], sort=False)
+        texts["CPU seconds to the mark, for each seed. After >, the run's steps ended first"] = stopping[
+            ["cpu_seconds", "has_reached_mark"]
+        ].apply(seconds_to_mark)
     layout = {"index": results.runs.variant.unique(), "columns": results.runs.env.unique()}
     return {
         caption: text.unstack().reindex(**layout).astype(object).fillna("not run") for caption, text in texts.items()

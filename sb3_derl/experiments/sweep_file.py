@@ -22,7 +22,7 @@ from sb3_derl.zoo.registration import OUR_ALGOS, register
 
 MAX_RUNS = 10_000
 _BUDGETS = ("n_episodes", "n_timesteps")
-_COUNTS = {"n_evaluations": 100_000, "n_eval_episodes": 100_000, "n_final_episodes": 100_000}
+_COUNTS = {"n_evaluations": 100_000, "n_eval_episodes": 100_000, "n_final_episodes": 100_000, "stop_at_mark": 100_000}
 _TASK_KEYS = (*_BUDGETS, *_COUNTS, "deterministic", "hyperparams", "eval_env_kwargs", "seed_argument")
 _SHARED_KEYS = (*_TASK_KEYS, "envs", "seeds", "grid", "conf")
 _DEFAULTS = {"conf": None, "seeds": [0], "n_evaluations": 100, "n_eval_episodes": 8}
@@ -71,6 +71,11 @@ class SweepFile:
         entry = entries.get(self._tasks.get(env, {}).get("zoo_id", env), {})
         return {key: value for key, value in entry.items() if key not in ("n_timesteps", "env_wrapper", "frame_stack")}
 
+    def _mark(self, env: str) -> float:
+        if env not in self.marks:
+            raise ValueError("stop_at_mark needs the task's mark")
+        return self.marks[env]["mark"]
+
     def _read_tasks(self, tasks: dict[str, Any]) -> None:
         for name, own in tasks.items():
             env, own = env_id(name), mapping(f"task {name!r}", own)
@@ -101,6 +106,8 @@ class SweepFile:
                         point = dict(zip(method["grid"], values, strict=True))
                         settings = _settings(method["algo"], plan, env, entry, point, budget)
                         settings["gym_packages"] = self._packages
+                        if "stop_at_mark" in settings:
+                            settings["mark"] = self._mark(env)
                         for seed in seeds or method["seeds"]:
                             runs.append(Run(label, point, _seeded(settings, seed, plan.get("seed_argument"))))
                 except (ValueError, TypeError) as error:

@@ -42,10 +42,12 @@ class _Curves(KVWriter):
 class _EvaluateEvenly(BaseCallback):
     """Logs and evaluates at the same shares of every run, however many environments it has."""
 
-    def __init__(self, evaluation: EvalCallback, total: int, count: int) -> None:
+    def __init__(self, evaluation: EvalCallback, total: int, settings: dict[str, Any]) -> None:
         super().__init__()
         self.evaluation, self.curves = evaluation, _Curves()
-        self._marks = [math.ceil(total * index / count) for index in range(count, 0, -1)]
+        self._settings = settings
+        count = settings["n_evaluations"]
+        self._due = [math.ceil(total * index / count) for index in range(count, 0, -1)]
         self.steps: list[int] = []
         self.returns: list[float] = []
         self.seconds: list[float] = []
@@ -56,21 +58,28 @@ class _EvaluateEvenly(BaseCallback):
         """The time spent on training, without that of the evaluations."""
         return round(time.process_time() - self._start, 1)
 
+    @property
+    def has_reached_mark(self) -> bool:
+        """Whether the last ``stop_at_mark`` evaluations were all at the task's mark."""
+        in_a_row = self._settings.get("stop_at_mark", math.inf)
+        return len(self.returns) >= in_a_row and bool(min(self.returns[-in_a_row:]) >= self._settings["mark"])
+
     def _init_callback(self) -> None:
         self.evaluation.eval_freq = 1
         self.evaluation.init_callback(self.model)
         self.logger.output_formats.append(self.curves)
 
     def _on_step(self) -> bool:
-        if self._marks and self.num_timesteps >= self._marks[-1]:
+        if self._due and self.num_timesteps >= self._due[-1]:
             self.model.dump_logs()
             before = time.process_time()
             self.evaluation.on_step()
             self._start += time.process_time() - before
-            while self._marks and self.num_timesteps >= self._marks[-1]:
-                self.steps.append(self._marks.pop())
+            while self._due and self.num_timesteps >= self._due[-1]:
+                self.steps.append(self._due.pop())
                 self.returns.append(self.evaluation.last_mean_reward)
                 self.seconds.append(self.cpu_seconds)
+            return not self.has_reached_mark
         return True
 
 
@@ -118,11 +127,13 @@ def run(settings: dict[str, Any], folder: Path, device: str) -> dict[str, Any]:
             for bound in ("worst_return", "optimal_return"):
                 known = evaluation.eval_env.has_attr(bound)
                 result[bound] = float(evaluation.eval_env.get_attr(bound)[0]) if known else None
-            evenly = _EvaluateEvenly(evaluation, self.n_timesteps, settings["n_evaluations"])
+            evenly = _EvaluateEvenly(evaluation, self.n_timesteps, settings)
             self.callbacks.append(evenly)
             super().learn(model)
             result.update(steps=evenly.steps, returns=evenly.returns, curves=evenly.curves.points)
             result.update(timesteps=model.num_timesteps, cpu_seconds=evenly.cpu_seconds, seconds=evenly.seconds)
+            if "stop_at_mark" in settings:
+                result["has_reached_mark"] = evenly.has_reached_mark
             if names := list(self.monitor_kwargs.get("info_keywords", ())):
                 episodes = pd.concat(
                     pd.read_csv(path, skiprows=1) for path in Path(self.save_path).glob("*.monitor.csv")

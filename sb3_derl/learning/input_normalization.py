@@ -170,7 +170,7 @@ class InputNormalization:
         return [layer.get_parameter(name) for layer, hooks in self._layers for name in (hooks.weight, hooks.bias)]
 
     def _fingerprint(self) -> float:
-        return sum(float(as_array(parameter).sum()) for parameter in self.parameters())
+        return sum(parameter.sum().item() for parameter in self.parameters())
 
     def remember_weights(self) -> None:
         """These weights are our own doing. Any later change is a script's, which has loaded or trained them."""

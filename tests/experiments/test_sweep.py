@@ -102,6 +102,7 @@ n_evaluations: 1
         ("[DeepSea-10-v0]", "{DeepSea-10-v0: {mark: 1, random: 1}}", "must be above"),
         ("seeds:", "extends: my sweep.yml\nseeds:", "extends itself"),
         ("n_evaluations: 4", "n_evaluations: 1e9", "n_evaluations must be from 1 to 100000"),
+        ("seeds:", "stop_at_mark: 3\nseeds:", "stop_at_mark needs the task's mark"),
         ("seeds:", "seed:", "Did you mean 'seeds'"),
         ("[0, 1]", "[0, 0]", "lists a value twice"),
         ("[0, 1]", "[]", "seeds must list"),
@@ -236,3 +237,19 @@ def test_a_ray_cluster_of_two_nodes_gives_the_local_results(tmp_path):
         )
         assert (remote["returns"], remote["curves"]) == (local["returns"], local["curves"])
         assert list(tmp_path.glob(f"my runs/runs/{name}/*/*/DeepSea-10-v0.zip"))
+
+
+def test_a_run_stops_once_enough_evaluations_in_a_row_are_at_the_mark(tmp_path):
+    """Every return on DeepSea lies between -0.01 and 0.99."""
+    text = """\
+envs: {DeepSea-10-v0: {random: -2, mark: -1}, DeepSea-14-v0: {random: 0, mark: 2}}
+methods: {Stock: {algo: a2c, conf: paper/a2c-count}}
+n_timesteps: 400
+n_evaluations: 5
+stop_at_mark: 3
+"""
+    assert sweep(tmp_path, text, "--jobs", "2") == 0
+    runs = results(tmp_path)
+    assert runs.timesteps.tolist() == [240, 400] and runs.has_reached_mark.tolist() == [True, False]
+    row = "| Stock | {:.1f} | &gt; {:.1f} |".format(*runs.cpu_seconds)
+    assert row in (tmp_path / "my runs/report/results.md").read_text()
