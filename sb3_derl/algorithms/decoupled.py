@@ -26,7 +26,7 @@ from sb3_derl.data.storage_view import StorageView
 from sb3_derl.exploration.behaviour import Behaviour, Decision
 from sb3_derl.exploration.config import DecouplingConfig
 from sb3_derl.exploration.extended_actions import ExtendedActions
-from sb3_derl.exploration.frontier import Frontier
+from sb3_derl.exploration.frontier import HISTORY, Frontier
 from sb3_derl.exploration.novelty_scheduler import NoveltyScheduler
 from sb3_derl.exploration.scheduler import Experience, RewardWeights, Scheduler
 from sb3_derl.learning.config import PLAIN_DQN, LearnerConfig, OffPolicyConfig
@@ -118,7 +118,10 @@ class DecoupledAlgorithm(Algorithm):
             self._imitation: Any = legacy.imitation(self._imitation_coef)
         else:
             self._scheduler = NoveltyScheduler(config, self._coverage)
-            self._frontier = Frontier(config, self._coverage.encoder, self.action_space, self.n_envs, self._random)
+            history = HISTORY if exploiter.network.is_recurrent else 1
+            self._frontier = Frontier(
+                config, self._coverage.encoder, self.action_space, self.n_envs, self._random, history=history
+            )
             self._imitation = SelfImitation(self._imitation_coef, self._storage, self._imitation_steps)
         extended = ExtendedActions(config, self.action_space, exploiter.acts_squashed, self.n_envs, self._random)
         strategies = [extended, self._frontier]

@@ -22,6 +22,8 @@ CANDIDATES = 4
 REPLAYS = 8
 #: The share of attempts that leave out a route's loops. The others keep them, as a loop may change what is not seen.
 SHORTCUTS = 0.5
+#: For a policy with memory, a state is so many latest observations, not counting an observation's repeats.
+HISTORY = 3
 MAX_STATES = 100_000
 MAX_ACTIONS = 1_000  # with more, no run could try them all
 _MAX_STEPS = 2_000_000  # in all routes together: 24 MB
@@ -62,6 +64,8 @@ class Frontier(Strategy):
 
     It also plays each new best episode's actions again. Self-imitation can learn a single example by heart, from
     whatever noise was in it. Several examples teach the way.
+
+    :param history: the observations that make a state. More than one tells apart places that look alike.
     """
 
     def __init__(
@@ -74,7 +78,9 @@ class Frontier(Strategy):
         candidates: int = CANDIDATES,
         replays: int = REPLAYS,
         shortcuts: float = SHORTCUTS,
+        history: int = 1,
     ) -> None:
+        self._history = history
         self._shortcuts = shortcuts
         self._replays = replays
         self._candidates = candidates
@@ -132,6 +138,8 @@ class Frontier(Strategy):
         known = len(tried)
         masks = split_masks(episode.observations)[1] if self._config.use_masking else None
         states = episode.keys(self._keys)
+        if self._history > 1:
+            states = _with_history(states, self._history)
         first_visits = None
         for step, (state, action) in enumerate(zip(states, episode.actions.tolist(), strict=True)):
             if state in tried:
@@ -181,6 +189,17 @@ class Frontier(Strategy):
         if "best" in state:
             self._best_return, *route = state["best"]
             self._best = Route(*route)
+
+
+def _with_history(keys: list[Hashable], length: int) -> list[Hashable]:
+    """Each step's latest ``length`` keys. A key that repeats counts once, so that standing still finds nothing new."""
+    latest: tuple[Hashable, ...] = ()
+    states: list[Hashable] = []
+    for key in keys:
+        if not latest or key != latest[-1]:
+            latest = (*latest, key)[-length:]
+        states.append(latest)
+    return states
 
 
 def _first_visits(states: list[Hashable]) -> np.ndarray:

@@ -259,6 +259,11 @@ def test_dedqns_values_are_those_of_its_greedy_policy_unless_n_steps_is_given(se
     assert values == pytest.approx(expected, abs=0.04)
 
 
+@pytest.mark.parametrize(("settings", "coef"), [({}, 0.9), ({"n_steps": 3}, 0), ({"action_gap_coef": 0.5}, 0.5)])
+def test_action_gaps_are_widened_unless_dqns_own_targets_are_asked_for(settings, coef):
+    assert DeDQN("MlpPolicy", vec(TwoChoices), **settings).action_gap_coef == coef
+
+
 def test_an_action_gap_counts_up_to_the_values_scale():
     model = DeDQN("MlpPolicy", vec(TwoChoices, 8), 0.0, seed=0, **PLAIN | {"normalize_values": False}).learn(200)
     head, sample = model.policy.q_net_target.q_net[-1], model._main.sample(100)

@@ -235,6 +235,26 @@ def test_half_of_the_frontiers_attempts_leave_out_a_routes_loops_also_after_load
     assert routes == {(0, 1, 0, 0, 0, 1, 1, 1), (1, 1, 1)}
 
 
+@pytest.mark.parametrize(("history", "expected"), [(1, set()), (3, {(0, 1, 0, 1, 1)})])
+def test_with_a_history_the_frontier_tells_apart_places_that_look_alike(history, expected):
+    model = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)
+    frontier, loaded = (
+        Frontier(model._config, KEYS, ACTIONS, 1, model._random, replays=0, shortcuts=0, history=history)
+        for _ in range(2)
+    )
+    # Action 0 stands still and action 1 goes on. The third place looks like the first, and has an untried action.
+    (episode,) = episodes(walk([0, 0, 1, 1, 0, 0], dones=[4], actions=[0, 1, 0, 1, 0]))
+    frontier.see(episode)
+    frontier.see(episode)
+    loaded.load_state_dict(frontier.state_dict())
+    assert {tuple(loaded.route(episode.start_key(KEYS))) for _ in range(40)} == {*expected, ()}
+
+
+@pytest.mark.parametrize(("policy", "history"), [("MlpPolicy", 1), ("MlpLstmPolicy", 3)])
+def test_only_a_policy_with_memory_gives_the_frontier_a_history(policy, history):
+    assert DeA2C(policy, Noise(STATES, ACTIONS))._frontier._history == history
+
+
 def test_the_frontier_plays_a_new_best_episode_again_also_after_loading():
     model = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)
     frontier, loaded = (Frontier(model._config, KEYS, ACTIONS, 1, model._random, replays=3) for _ in range(2))
