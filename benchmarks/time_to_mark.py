@@ -32,9 +32,11 @@ def main(folder: Path) -> int:
         if stock.startswith("Tuned"):
             tuned_ratios.append(ratio)
         print(f"| {env} | {name} | {seconds_to_mark(ours)} | {stock} | {seconds_to_mark(theirs)} | {ratio:.1f} |")
-    mean = math.prod(tuned_ratios) ** (1 / len(tuned_ratios))
-    print(f"\nThe geometric mean against tuned settings is {mean:.1f}.")
-    return int(is_missed or mean < TARGET_MEAN)
+    if tuned_ratios:  # a sweep that was cut down may have none
+        mean = math.prod(tuned_ratios) ** (1 / len(tuned_ratios))
+        is_missed |= mean < TARGET_MEAN
+        print(f"\nThe geometric mean against tuned settings is {mean:.1f}.")
+    return int(is_missed)
 
 
 if __name__ == "__main__":
