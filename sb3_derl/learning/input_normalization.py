@@ -167,7 +167,7 @@ class InputNormalization:
 
     def parameters(self) -> list[nn.Parameter]:
         """The weight and the bias of each layer after the normaliser."""
-        return [layer.get_parameter(name) for layer, hooks in self._layers for name in (hooks.weight, hooks.bias)]
+        return [getattr(layer, name) for layer, hooks in self._layers for name in (hooks.weight, hooks.bias)]
 
     def _fingerprint(self) -> float:
         return sum(parameter.sum().item() for parameter in self.parameters())

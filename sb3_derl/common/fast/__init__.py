@@ -1,7 +1,7 @@
 """Shortcuts for small networks on the CPU. Each gives the results of the plain way, to rounding."""
 
 import os
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 
 from threadpoolctl import ThreadpoolController
@@ -19,4 +19,6 @@ def _numpys_blas() -> ThreadpoolController:
 
 def one_blas_thread() -> AbstractContextManager:
     """NumPy's threads ignore ``torch.set_num_threads``. On a busy machine they slow small products many times over."""
-    return _numpys_blas().limit(limits=1)
+    blas = _numpys_blas()
+    has_several = any(library.num_threads > 1 for library in blas.lib_controllers)
+    return blas.limit(limits=1) if has_several else nullcontext()

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import torch as th
-from torch.optim.adam import adam
 
 from sb3_derl.common.fast import is_enabled
 
@@ -47,8 +46,8 @@ class GradientStep:
         beta1, beta2 = group["betas"]
         options = {"lr": group["lr"], "eps": group["eps"], "beta1": beta1, "beta2": beta2, "weight_decay": 0.0}
         flat = [self._weights], [self._gradient], [self._first], [self._second]
-        adam(*flat, [], self._first_step, fused=True, amsgrad=False, maximize=False, **options)
-        self._steps[1:] += 1
+        self._steps += 1
+        th._fused_adam_(*flat, [], self._first_step, amsgrad=False, maximize=False, **options)
 
     def _flatten(self, optimizer: th.optim.Optimizer, parameters: list[th.Tensor]) -> bool:
         """Make sure that the flat tensors are in place, if this optimizer can use them."""

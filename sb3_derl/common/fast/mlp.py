@@ -1,6 +1,7 @@
 """A stock MLP in NumPy. For small layers, torch spends more time on each call than on its arithmetic."""
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -72,7 +73,13 @@ class _LayerNorm:
 
 
 def _row_means(rows: np.ndarray) -> np.ndarray:
-    return np.einsum("ij->i", rows)[:, None] / rows.shape[1]  # several times quicker than `mean`
+    return rows.dot(_filled(rows.shape[1], 1 / rows.shape[1]))[:, None]
+
+
+@lru_cache
+def _filled(size: int, value: float) -> np.ndarray:
+    """A product with this vector is several times quicker than ``sum`` or ``mean``."""
+    return np.full(size, value, np.float32)
 
 
 _ACTIVATIONS: dict[type, _Layer] = {nn.ReLU: _ReLU(), nn.Tanh: _Tanh(), nn.GroupNorm: _LayerNorm()}
@@ -97,7 +104,7 @@ class _WholeChain(th.autograd.Function):
         gradients: list[np.ndarray] = []
         for index, (layer, kept) in reversed(list(enumerate(context.steps))):
             if of_parameters and isinstance(layer, _Linear):
-                gradients[:0] = gradient.T.dot(kept), np.einsum("ij->j", gradient)
+                gradients[:0] = gradient.T.dot(kept), _filled(len(gradient), 1).dot(gradient)
             if index or of_inputs:
                 gradient = layer.backward(gradient, kept)
         return None, th.from_numpy(gradient) if of_inputs else None, *map(th.from_numpy, gradients)
