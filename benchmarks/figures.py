@@ -1,5 +1,6 @@
-"""Draws the manual's two summary figures from docs/data, whose rows are cut from the results.csv of sweep reports.
+"""Draws the manual's two summary figures from docs/data, whose rows are from the results.csv of sweep reports.
 
+field.csv has the final returns as the manual rounds them.
 sensitivity-paper.csv holds figures from tables 15, 17, 19 and 23 of Schaefer et al. (2021).
 """
 
@@ -17,21 +18,32 @@ from sb3_derl.zoo.configs import SHIPPED
 DOCS = Path(__file__).parents[1] / "docs"
 
 
+def tasks_of(*kinds: str) -> pd.DataFrame:
+    sweeps = (yaml.safe_load((SHIPPED / f"sweeps/field-{kind}.yml").read_text()) for kind in kinds)
+    tasks = {name: task for sweep in sweeps for name, task in sweep["envs"].items() if task.get("by_default", True)}
+    return pd.DataFrame(tasks).T
+
+
 def field() -> Figure:
     runs = pd.read_csv(DOCS / "data/field.csv")
-    figure = Figure((9.5, 3.9), layout="constrained")
-    pairs = [("discrete", "PPO", "DePPO"), ("continuous", "SAC", "DeSAC")]
-    for panel, (kind, *methods) in zip(figure.subplots(1, 2), pairs, strict=True):
-        tasks = pd.DataFrame(yaml.safe_load((SHIPPED / f"sweeps/field-{kind}.yml").read_text())["envs"]).T
+    figure = Figure((12.5, 3.9), layout="constrained")
+    groups = [
+        ("Discrete actions", tasks_of("discrete"), {"PPO": "0.65", "DePPO": "C0"}),
+        ("Continuous actions", tasks_of("continuous"), {"SAC": "0.65", "DeSAC": "C0"}),
+        ("Memory and pictures", tasks_of("memory", "pixels"), {"DePPO": "C0"}),
+    ]
+    for panel, (title, tasks, colors) in zip(figure.subplots(1, 3), groups, strict=True):
         places = np.arange(len(tasks))
-        for method, shift, color in zip(methods, (-0.2, 0.2), ("0.65", "C0"), strict=True):
+        for index, (method, color) in enumerate(colors.items()):
             returns = runs[runs.method == method].groupby("env").final_return.median()[tasks.index]
             scores = ((returns - tasks["random"]) / (tasks["mark"] - tasks["random"])).astype(float).clip(0, 1)
+            shift = 0.4 * (index - (len(colors) - 1) / 2)
             panel.barh(places + shift, scores, 0.4, color=color, edgecolor=color, label=method)
         panel.set_yticks(places, tasks.index.str.removeprefix("field/").str.removesuffix("-v0"))
-        panel.set(xlabel="Score: 0 is a random policy, and 1 is solved", xlim=(-0.01, 1))
+        panel.set_xlim(-0.01, 1)
         panel.invert_yaxis()
-        panel.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+        panel.legend(title=title, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+    figure.supxlabel("Score: 0 is a random policy, and 1 is solved", fontsize="medium")
     return figure
 
 
