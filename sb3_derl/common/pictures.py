@@ -1,7 +1,7 @@
 """Which pictures count as the same state: those whose thumbnails are close, apart from their background."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -15,8 +15,17 @@ _SIDE = 16  # the most pixels along a thumbnail
 _DEVIATIONS = 3.0  # a background pixel may stray this far from its mean, and still count as it
 _RADIUS = 0.5  # of a cell, squared, as a share of the squared distance of an average step
 _MOST_CELLS = 4096
+_MOST_WAITING = 1024  # lookalikes that have not yet recurred
 _SAMPLE = 2048
 _UNKNOWN = 2**23  # numbers from here on stand for pictures that are in no cell. float32 holds them exactly
+
+
+class _Match(NamedTuple):
+    """For each picture: its nearest cell, whether it lies within that, and whether it is only a lookalike of it."""
+
+    nearest: np.ndarray
+    is_within: np.ndarray
+    is_lookalike: np.ndarray
 
 
 class PictureCells:
@@ -24,6 +33,9 @@ class PictureCells:
 
     A thumbnail's pixel is background if its changes do not go with the agent's actions, as with noise or a moving
     backdrop. It then counts only as far as it leaves its usual range.
+
+    A burst of noise takes a picture far from every cell, but leaves it nearer to its own than to most. Such a
+    lookalike counts as its nearest cell. It gets a cell of its own once it recurs, which noise does not.
     """
 
     def __init__(self, space: spaces.Box, rng: np.random.Generator) -> None:
@@ -39,6 +51,7 @@ class PictureCells:
         self._mean = np.zeros(size, np.float32)
         self._tolerance = np.zeros(size, np.float32)
         self._radius = 0.0
+        self._waiting = np.zeros((0, size), np.float32)
         self._set_cells(np.zeros((0, size), np.float32))
 
     def thumbnails(self, pictures: np.ndarray) -> np.ndarray:
@@ -53,22 +66,27 @@ class PictureCells:
     def _set_cells(self, thumbnails: np.ndarray) -> None:
         self._thumbnails = thumbnails
         self._cells = self._foreground(thumbnails)
-        self._norms = np.einsum("ij,ij->i", self._cells, self._cells)
 
-    def _nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's nearest cell, and whether it lies within that cell's radius."""
+    def _match(self, thumbnails: np.ndarray) -> _Match:
+        is_lookalike = np.zeros(len(thumbnails), bool)
         if not len(self._cells):
-            return np.zeros(len(points), int), np.zeros(len(points), bool)
-        partial = self._norms - 2 * points @ self._cells.T
-        nearest = partial.argmin(axis=1)
-        gaps = points - self._cells[nearest]
-        return nearest, np.einsum("ij,ij->i", gaps, gaps) <= self._radius
+            return _Match(np.zeros(len(thumbnails), int), is_lookalike, is_lookalike)
+        points = self._foreground(thumbnails)
+        nearest = _squared_distances(points, self._cells).argmin(axis=1)
+        gaps = points - self._cells[nearest]  # exact, so that a picture always lies within its own cell
+        is_within = np.einsum("ij,ij->i", gaps, gaps) <= self._radius
+        if not is_within.all():
+            # With the background left in: without it, a cell that is seldom seen fades, and is near to everything.
+            distances = _squared_distances(thumbnails[~is_within] - self._mean, self._thumbnails - self._mean)
+            is_lookalike[~is_within] = np.median(distances, axis=1) - distances.min(axis=1) > self._radius
+            nearest[~is_within] = distances.argmin(axis=1)
+        return _Match(nearest, is_within, is_lookalike)
 
     def __call__(self, pictures: np.ndarray) -> np.ndarray:
         """Each picture's number. One that is in no cell gets a number that only the same picture shares."""
         thumbnails = self.thumbnails(pictures)
-        numbers, is_known = self._nearest(self._foreground(thumbnails))
-        for row in np.flatnonzero(~is_known):
+        numbers, is_within, is_lookalike = self._match(thumbnails)
+        for row in np.flatnonzero(~is_within & ~is_lookalike):
             numbers[row] = _UNKNOWN + xxhash.xxh32_intdigest(thumbnails[row].tobytes()) % _UNKNOWN
         return numbers
 
@@ -88,7 +106,11 @@ class PictureCells:
             self._set_cells(old[:0])
             self._add(old)
             is_renumbered = not np.array_equal(self._thumbnails, old)
-        self._add(thumbnails)
+
+        match = self._match(thumbnails)
+        is_new = ~match.is_within
+        is_new[match.is_lookalike] = self._recur(thumbnails[match.is_lookalike])
+        self._add(thumbnails[is_new])
         return (is_due or is_full) and is_renumbered
 
     def _fit(self, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> None:
@@ -99,9 +121,20 @@ class PictureCells:
         steps = self._foreground(after) - self._foreground(before)
         self._radius = _RADIUS * float(np.square(steps).sum(axis=1).mean())
 
+    def _recur(self, lookalikes: np.ndarray) -> np.ndarray:
+        """Whether each lies within a cell's radius of an earlier one."""
+        if not len(lookalikes):
+            return np.zeros(0, bool)
+        n_earlier = len(self._waiting)
+        pool = np.concatenate([self._waiting, lookalikes])
+        self._waiting = pool[-_MOST_WAITING:]
+        points = self._foreground(pool)
+        distances = _squared_distances(points[n_earlier:], points)
+        return np.tril(distances <= self._radius, n_earlier - 1).any(axis=1)
+
     def _add(self, thumbnails: np.ndarray) -> None:
         points = self._foreground(thumbnails)
-        left = np.flatnonzero(~self._nearest(points)[1])
+        left = np.flatnonzero(~self._match(thumbnails).is_within)
         chosen: list[int] = []
         while len(left) and len(self._cells) + len(chosen) < _MOST_CELLS:
             chosen.append(left[0])
@@ -111,7 +144,7 @@ class PictureCells:
             self._set_cells(np.concatenate([self._thumbnails, thumbnails[chosen]]))
 
     def state_dict(self) -> dict[str, Any]:
-        """The sample is left out, and starts anew."""
+        """The sample and the waiting lookalikes are left out, and start anew."""
         fit = {"mean": self._mean, "tolerance": self._tolerance, "radius": self._radius}
         return {**fit, "thumbnails": self._thumbnails, "fit_at": self._fit_at - self._sample.count}
 
@@ -121,4 +154,13 @@ class PictureCells:
         self._radius = state["radius"]
         self._fit_at = state["fit_at"]
         self._sample.clear()
+        self._waiting = self._waiting[:0]
         self._set_cells(state["thumbnails"])
+
+
+def _squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """``[points, others]``."""
+    distances = -2 * points @ others.T
+    distances += np.vecdot(others, others)
+    distances += np.vecdot(points, points)[:, None]
+    return distances
