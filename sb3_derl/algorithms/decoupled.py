@@ -328,13 +328,14 @@ class DecoupledAlgorithm(Algorithm):
         if (best_return := self._imitation.best_return) is not None:
             logs["best_return"] = best_return
         if self._latest:
+            latest = self._latest.last_part()
             exploiter, explorer = self._main.network, self._explorer.network
-            inputs = exploiter.inputs(self._latest.sequences())
-            log_probs = exploiter.log_probs(inputs, exploiter.action_tensor(flatten(self._latest.steps.actions)))
-            rho = ratios(as_array(log_probs) - self._latest.log_probs.ravel())
+            inputs = exploiter.inputs(latest.sequences())
+            log_probs = exploiter.log_probs(inputs, exploiter.action_tensor(flatten(latest.steps.actions)))
+            rho = ratios(as_array(log_probs) - latest.log_probs.ravel())
             logs |= {"importance_weight_mean": float(rho.mean()), "importance_weight_max": float(rho.max())}
             if self._are_comparable:
-                theirs = explorer.distribution(explorer.inputs(self._latest.sequences()))
+                theirs = explorer.distribution(explorer.inputs(latest.sequences()))
                 logs["kl"] = kl(exploiter.distribution(inputs), theirs).mean().item()
         for name, value in logs.items():
             self.logger.record(f"decoupling/{name}", value)

@@ -27,8 +27,9 @@ class OwnSteps:
             queue.append(take_rollout(rollout, (np.flatnonzero(is_own[:, env]), slice(env, env + 1))))
             while sum(len(part.log_probs) for part in queue) >= n_steps:
                 whole = join_rollouts(queue)
-                self._pieces.append(take_rollout(whole, slice(n_steps)))
-                queue[:] = [take_rollout(whole, slice(n_steps, None))]
+                rows = np.arange(len(whole.log_probs))  # they make copies, where slices would keep `whole` alive
+                self._pieces.append(take_rollout(whole, rows[:n_steps]))
+                queue[:] = [take_rollout(whole, rows[n_steps:])]
 
         n_envs = len(self._queues)
         self._pieces = [piece for piece in self._pieces if len(piece.log_probs) == n_steps]  # `n_steps` may change

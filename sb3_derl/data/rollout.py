@@ -1,16 +1,18 @@
 """What a learner is given: the steps of several environments, and sequences cut from them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_derl.common.arrays import Observations, each, flatten, take
+from sb3_derl.common.arrays import Observations, each, flatten, leaves, take
 from sb3_derl.data.transitions import Transitions
 
 #: By a learner's role, the state of its recurrent policy. A feed-forward policy has none.
 States = dict[str, np.ndarray]
+_PART_BYTES = 4 * 2**20
 
 
 class Sequences(NamedTuple):
@@ -50,6 +52,14 @@ class Rollout:
     states: States = field(default_factory=dict)
     next_states: States = field(default_factory=dict)
     latest: Observations = None
+
+    @property
+    def n_parts(self) -> int:
+        """Into how many parts it must be cut, for the observations of each to take about 4 MiB at most."""
+        return 1 + sum(array.nbytes for array in leaves(self.steps.observations)) // _PART_BYTES
+
+    def last_part(self) -> "Rollout":
+        return take_rollout(self, slice(-math.ceil(len(self.log_probs) / self.n_parts), None))
 
     def with_rewards(self, rewards: np.ndarray) -> "Rollout":
         return replace(self, steps=replace(self.steps, rewards=rewards))

@@ -102,9 +102,8 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
     def estimate(self, rollout: Rollout) -> tuple[Targets, np.ndarray, np.ndarray]:
         """A rollout's targets, and the values and log-probabilities of its steps, flat."""
         network, steps = self.network, rollout.steps
-        now = network.evaluate(network.inputs(rollout.sequences()), network.action_tensor(flatten(steps.actions)))
-        values = as_array(now.values).reshape(*steps.terminated.shape, -1)
-        log_probs = as_array(now.log_probs)
+        values, log_probs = self._evaluate_in_parts(rollout)
+        values = values.reshape(*steps.terminated.shape, -1)
 
         # The next step's value is at hand, except after a time limit and after the rollout's last step.
         is_cut = steps.truncated.copy()
@@ -115,6 +114,24 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
 
         rho = ratios(log_probs.reshape(is_cut.shape) - rollout.log_probs)
         return self.targets(rollout, values, next_values, rho), flatten(values), log_probs
+
+    def _evaluate_in_parts(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
+        """Each step's value and log-probability. As floats, a whole rollout of pictures would take too much memory."""
+        network = self.network
+        rows: np.ndarray = np.arange(rollout.log_probs.size).reshape(rollout.log_probs.shape)
+        if not network.is_recurrent:
+            rows = rows.reshape(1, -1)  # each step is a sequence of its own
+        parts = np.array_split(rows, min(rollout.n_parts, rows.shape[1]), axis=1)
+
+        actions = flatten(rollout.steps.actions)
+        values, log_probs = [], []
+        for part in parts:
+            inputs = network.inputs(rollout.sequences_at(part))
+            evaluation = network.evaluate(inputs, network.action_tensor(actions[part.ravel()]))
+            values.append(as_array(evaluation.values))
+            log_probs.append(as_array(evaluation.log_probs))
+        order = np.argsort(np.concatenate(parts, axis=None))
+        return np.concatenate(values)[order], np.concatenate(log_probs)[order]
 
     def targets(self, rollout: Rollout, values: np.ndarray, next_values: np.ndarray, rho: np.ndarray) -> Targets:
         steps = rollout.steps
