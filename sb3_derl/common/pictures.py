@@ -1,7 +1,7 @@
 """Which pictures count as the same state: those whose thumbnails are close, apart from their background."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -15,17 +15,9 @@ _SIDE = 16  # the most pixels along a thumbnail
 _DEVIATIONS = 3.0  # a background pixel may stray this far from its mean, and still count as it
 _RADIUS = 0.5  # of a cell, squared, as a share of the squared distance of an average step
 _MOST_CELLS = 4096
-_MOST_WAITING = 1024  # lookalikes that have not yet recurred
+_MOST_WAITING = 1024  # pictures that have not yet recurred
 _SAMPLE = 2048
 _UNKNOWN = 2**23  # numbers from here on stand for pictures that are in no cell. float32 holds them exactly
-
-
-class _Match(NamedTuple):
-    """For each picture: its nearest cell, whether it lies within that, and whether it is only a lookalike of it."""
-
-    nearest: np.ndarray
-    is_within: np.ndarray
-    is_lookalike: np.ndarray
 
 
 class PictureCells:
@@ -34,8 +26,8 @@ class PictureCells:
     A thumbnail's pixel is background if its changes do not go with the agent's actions, as with noise or a moving
     backdrop. It then counts only as far as it leaves its usual range.
 
-    A burst of noise takes a picture far from every cell, but leaves it nearer to its own than to most. Such a
-    lookalike counts as its nearest cell. It gets a cell of its own once it recurs, which noise does not.
+    A burst of noise takes a picture far from every cell, and never comes again. So while most cells have been seen only
+    once, a far picture counts as the one that it is most like, and gets a cell of its own only when it recurs.
     """
 
     def __init__(self, space: spaces.Box, rng: np.random.Generator) -> None:
@@ -52,7 +44,7 @@ class PictureCells:
         self._tolerance = np.zeros(size, np.float32)
         self._radius = 0.0
         self._waiting = np.zeros((0, size), np.float32)
-        self._set_cells(np.zeros((0, size), np.float32))
+        self._set_cells(np.zeros((0, size), np.float32), np.zeros(0, int))
 
     def thumbnails(self, pictures: np.ndarray) -> np.ndarray:
         pictures = pictures.reshape(-1, *self._shape)
@@ -63,31 +55,34 @@ class PictureCells:
         deviations = thumbnails - self._mean
         return deviations - np.clip(deviations, -self._tolerance, self._tolerance)
 
-    def _set_cells(self, thumbnails: np.ndarray) -> None:
+    def _set_cells(self, thumbnails: np.ndarray, visits: np.ndarray) -> None:
         self._thumbnails = thumbnails
+        self._visits = visits
         self._cells = self._foreground(thumbnails)
 
-    def _match(self, thumbnails: np.ndarray) -> _Match:
-        is_lookalike = np.zeros(len(thumbnails), bool)
+    @property
+    def _doubts_new_pictures(self) -> bool:
+        return bool(np.count_nonzero(self._visits == 1) > len(self._visits) / 2)
+
+    def _nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's nearest cell, and whether it lies within that cell's radius."""
         if not len(self._cells):
-            return _Match(np.zeros(len(thumbnails), int), is_lookalike, is_lookalike)
-        points = self._foreground(thumbnails)
+            return np.zeros(len(points), int), np.zeros(len(points), bool)
         nearest = _squared_distances(points, self._cells).argmin(axis=1)
         gaps = points - self._cells[nearest]  # exact, so that a picture always lies within its own cell
-        is_within = np.einsum("ij,ij->i", gaps, gaps) <= self._radius
-        if not is_within.all():
-            # With the background left in: without it, a cell that is seldom seen fades, and is near to everything.
-            distances = _squared_distances(thumbnails[~is_within] - self._mean, self._thumbnails - self._mean)
-            is_lookalike[~is_within] = np.median(distances, axis=1) - distances.min(axis=1) > self._radius
-            nearest[~is_within] = distances.argmin(axis=1)
-        return _Match(nearest, is_within, is_lookalike)
+        return nearest, np.einsum("ij,ij->i", gaps, gaps) <= self._radius
 
     def __call__(self, pictures: np.ndarray) -> np.ndarray:
-        """Each picture's number. One that is in no cell gets a number that only the same picture shares."""
+        """Each picture's number. A new one gets a number that only the same picture shares."""
         thumbnails = self.thumbnails(pictures)
-        numbers, is_within, is_lookalike = self._match(thumbnails)
-        for row in np.flatnonzero(~is_within & ~is_lookalike):
-            numbers[row] = _UNKNOWN + xxhash.xxh32_intdigest(thumbnails[row].tobytes()) % _UNKNOWN
+        numbers, is_known = self._nearest(self._foreground(thumbnails))
+        rows = np.flatnonzero(~is_known)
+        if len(rows) and self._doubts_new_pictures:
+            # With the background left in: without it, a cell that is seldom seen fades, and is near to everything.
+            distances = _squared_distances(thumbnails[rows] - self._mean, self._thumbnails - self._mean)
+            numbers[rows] = distances.argmin(axis=1)
+        else:
+            numbers[rows] = [_UNKNOWN + xxhash.xxh32_intdigest(own.tobytes()) % _UNKNOWN for own in thumbnails[rows]]
         return numbers
 
     def observe(self, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> bool:
@@ -102,15 +97,19 @@ class PictureCells:
         elif is_full:
             self._radius *= 2
         if is_due or is_full:
-            old = self._thumbnails
-            self._set_cells(old[:0])
-            self._add(old)
+            old, visits = self._thumbnails, self._visits
+            self._set_cells(old[:0], visits[:0])
+            self._add(old, visits)
             is_renumbered = not np.array_equal(self._thumbnails, old)
 
-        match = self._match(thumbnails)
-        is_new = ~match.is_within
-        is_new[match.is_lookalike] = self._recur(thumbnails[match.is_lookalike])
-        self._add(thumbnails[is_new])
+        nearest, is_known = self._nearest(self._foreground(thumbnails))
+        self._visits = self._visits + np.bincount(nearest[is_known], minlength=len(self._visits))
+        new = thumbnails[~is_known]
+        if len(new) and self._doubts_new_pictures:
+            new = new[self._recur(new)]
+            self._add(new, np.full(len(new), 2))
+        else:
+            self._add(new, np.ones(len(new), int))
         return (is_due or is_full) and is_renumbered
 
     def _fit(self, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> None:
@@ -121,32 +120,35 @@ class PictureCells:
         steps = self._foreground(after) - self._foreground(before)
         self._radius = _RADIUS * float(np.square(steps).sum(axis=1).mean())
 
-    def _recur(self, lookalikes: np.ndarray) -> np.ndarray:
-        """Whether each lies within a cell's radius of an earlier one."""
-        if not len(lookalikes):
-            return np.zeros(0, bool)
+    def _recur(self, thumbnails: np.ndarray) -> np.ndarray:
+        """Whether each lies within a cell's radius of an earlier one that is waiting. They join those."""
         n_earlier = len(self._waiting)
-        pool = np.concatenate([self._waiting, lookalikes])
+        pool = np.concatenate([self._waiting, thumbnails])
         self._waiting = pool[-_MOST_WAITING:]
         points = self._foreground(pool)
-        distances = _squared_distances(points[n_earlier:], points)
-        return np.tril(distances <= self._radius, n_earlier - 1).any(axis=1)
+        is_near = _squared_distances(points[n_earlier:], points) <= self._radius
+        return np.tril(is_near, n_earlier - 1).sum(axis=1) > 0
 
-    def _add(self, thumbnails: np.ndarray) -> None:
+    def _add(self, thumbnails: np.ndarray, visits: np.ndarray) -> None:
+        """Make cells that cover these thumbnails, each of which stands for so many ``visits``."""
         points = self._foreground(thumbnails)
-        left = np.flatnonzero(~self._match(thumbnails).is_within)
+        left = np.arange(len(points))
         chosen: list[int] = []
+        totals: list[int] = []
         while len(left) and len(self._cells) + len(chosen) < _MOST_CELLS:
-            chosen.append(left[0])
             gaps = points[left] - points[left[0]]
-            left = left[np.einsum("ij,ij->i", gaps, gaps) > self._radius]
+            is_within = np.einsum("ij,ij->i", gaps, gaps) <= self._radius
+            chosen.append(left[0])
+            totals.append(visits[left[is_within]].sum())
+            left = left[~is_within]
         if chosen:
-            self._set_cells(np.concatenate([self._thumbnails, thumbnails[chosen]]))
+            self._set_cells(np.concatenate([self._thumbnails, thumbnails[chosen]]), np.append(self._visits, totals))
 
     def state_dict(self) -> dict[str, Any]:
-        """The sample and the waiting lookalikes are left out, and start anew."""
+        """The sample and the waiting pictures are left out, and start anew."""
         fit = {"mean": self._mean, "tolerance": self._tolerance, "radius": self._radius}
-        return {**fit, "thumbnails": self._thumbnails, "fit_at": self._fit_at - self._sample.count}
+        cells = {"thumbnails": self._thumbnails, "visits": self._visits}
+        return {**fit, **cells, "fit_at": self._fit_at - self._sample.count}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._mean = state["mean"]
@@ -155,7 +157,7 @@ class PictureCells:
         self._fit_at = state["fit_at"]
         self._sample.clear()
         self._waiting = self._waiting[:0]
-        self._set_cells(state["thumbnails"])
+        self._set_cells(state["thumbnails"], state["visits"])
 
 
 def _squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -71,15 +71,16 @@ def test_a_place_is_new_at_first_sight():
     assert cells(after[-1:])[0] not in cells(after[is_known])
 
 
-def test_a_changed_scene_becomes_a_state_once_it_recurs():
-    before, actions, after, _ = walk("MazePicture", 2 * BATCH + 100)
+@pytest.mark.parametrize(("task", "expected"), [("MazePicture", [True, True]), ("MazePixelNoise", [False, True])])
+def test_a_changed_scene_must_recur_to_be_a_state_only_where_most_do_not(task, expected):
+    before, actions, after, _ = walk(task, 2 * BATCH + 100)
     cells, changed = fitted(before, actions, after), after[-1:].copy()
     changed[:, -3:] = 255  # the outer wall
-    is_its_own = []
+    n_cells, has_its_own = len(cells.state_dict()["thumbnails"]), []
     for _ in range(2):
         assert not cells.observe(before[-1:], actions[-1:], changed)
-        is_its_own.append(cells(changed)[0] not in cells(after))
-    assert is_its_own == [False, True]
+        has_its_own.append(cells(changed)[0] == n_cells)
+    assert has_its_own == expected
 
 
 def test_saved_cells_give_the_same_numbers():
