@@ -22,13 +22,14 @@ def trained(policy, space, n_stack=1):
 
 
 @pytest.mark.parametrize(("policy", "space"), [("CnnPolicy", FIRST), ("CnnPolicy", LAST), ("MultiInputPolicy", MIXED)])
-def test_stock_ppo_acts_as_the_exploiter_does_on_stacked_frames(policy, space):
+def test_stock_ppo_acts_as_the_exploiter_does_on_stacked_frames(policy, space, tmp_path):
     model = trained(policy, space, n_stack=4)
-    model.save_exploiter("stock")
+    model.save_exploiter(tmp_path / "stock")
+    stock = PPO.load(tmp_path / "stock")
     observations = model.get_env().reset()
     for _ in range(5):
         actions, _ = model.predict(observations, deterministic=True)
-        assert np.array_equal(PPO.load("stock").predict(observations, deterministic=True)[0], actions)
+        assert np.array_equal(stock.predict(observations, deterministic=True)[0], actions)
         observations = model.get_env().step(actions)[0]
 
 
