@@ -59,6 +59,7 @@ class PictureCells:
         self._thumbnails = thumbnails
         self._visits = visits
         self._cells = self._foreground(thumbnails)
+        self._norms = np.vecdot(self._cells, self._cells)
 
     @property
     def _doubts_new_pictures(self) -> bool:
@@ -68,7 +69,7 @@ class PictureCells:
         """Each point's nearest cell, and whether it lies within that cell's radius."""
         if not len(self._cells):
             return np.zeros(len(points), int), np.zeros(len(points), bool)
-        nearest = _squared_distances(points, self._cells).argmin(axis=1)
+        nearest = (self._norms - 2 * points @ self._cells.T).argmin(axis=1)  # a point's own norm changes no order
         gaps = points - self._cells[nearest]  # exact, so that a picture always lies within its own cell
         return nearest, np.einsum("ij,ij->i", gaps, gaps) <= self._radius
 
