@@ -66,8 +66,10 @@ def main() -> None:
         peaks = [run(method, task, steps=2000)["peak"] for task in tasks]
         print(f"| {method} |", *(f"{ours / theirs:.2f} |" for ours, theirs in zip(peaks, stock, strict=True)))
 
-    frames, stock_frames = (apart(measure_frames, is_stock, FRAME_STEPS) for is_stock in (False, True))
-    print(f"\nOn Pong's frames, DePPO's peak memory is {frames['peak'] / stock_frames['peak']:.2f} times PPO's.")
+    stock_peak = apart(measure_frames, True, FRAME_STEPS)["peak"]  # PPO's buffer is whole from the start
+    frames = [apart(measure_frames, False, steps) for steps in (FRAME_STEPS, 10 * FRAME_STEPS)]
+    short, long = (own["peak"] / stock_peak for own in frames)
+    print(f"\nOn Pong's frames, DePPO's peak memory is {short:.2f} times PPO's, and {long:.2f} at ten times the steps.")
 
     print("\n| Ten times the | Time per step | Peak memory |\n|---|---|---|")
     usual = run("dea2c")
@@ -77,7 +79,7 @@ def main() -> None:
         "observation size": (usual, run("dea2c", size=32)),
         "replay size": (apart(measure_replay, 2 * STEPS), apart(measure_replay, 20 * STEPS)),
         "sequence length": (apart(measure_sequences, 128), apart(measure_sequences, 1280)),
-        "steps, on frames": (frames, apart(measure_frames, False, 10 * FRAME_STEPS)),
+        "steps, on frames": frames,
     }.items():
         print(f"| {name} | {larger['step'] / smaller['step']:.2f} | {larger['peak'] / smaller['peak']:.2f} |")
 

@@ -312,6 +312,7 @@ class DecoupledAlgorithm(Algorithm):
         if (arguments := explorer.take_due()) is not None:
             explorer.update_learning_rate()
             explorer.train(**arguments)
+            explorer.begin_rollout()  # no callback reads its steps, and they may be pictures
 
     @th.no_grad()
     def _record_details(self, is_last: bool = False) -> None:

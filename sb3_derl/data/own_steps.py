@@ -4,11 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from sb3_derl.common.arrays import each, put, take
 from sb3_derl.data.rollout import Rollout, join_rollouts, take_rollout
 
 
 class OwnSteps:
-    """Queues each environment's steps of the explorer's episodes, and lays pieces of the queues side by side."""
+    """Queues each environment's steps of the explorer's episodes, and lays pieces of the queues side by side.
+
+    A step's next observation is mostly the observation of the step after it. Pictures are too large to hold twice, so
+    a waiting step has ``None`` in its place, unless it is the last of an episode or of a piece.
+    """
 
     def __init__(self, n_envs: int) -> None:
         self._queues: list[list[Rollout]] = [[] for _ in range(n_envs)]
@@ -24,20 +29,49 @@ class OwnSteps:
 
         for env in np.flatnonzero(is_own.any(axis=0)):
             queue = self._queues[env]
-            queue.append(take_rollout(rollout, (np.flatnonzero(is_own[:, env]), slice(env, env + 1))))
+            own = take_rollout(rollout, (np.flatnonzero(is_own[:, env]), slice(env, env + 1)))
+            queue.append(_without_repeats(own))
             while sum(len(part.log_probs) for part in queue) >= n_steps:
-                whole = join_rollouts(queue)
-                rows = np.arange(len(whole.log_probs))  # they make copies, where slices would keep `whole` alive
-                self._pieces.append(take_rollout(whole, rows[:n_steps]))
-                queue[:] = [take_rollout(whole, rows[n_steps:])]
+                piece, rest = _split(join_rollouts(queue), n_steps)
+                self._pieces.append(piece)
+                queue[:] = [rest]
 
         n_envs = len(self._queues)
         self._pieces = [piece for piece in self._pieces if len(piece.log_probs) == n_steps]  # `n_steps` may change
         complete = []
         while len(self._pieces) >= n_envs:
-            complete.append(_cut_at_gaps(join_rollouts(self._pieces[:n_envs], axis=1)))
+            joined = join_rollouts(self._pieces[:n_envs], axis=1)
             del self._pieces[:n_envs]
+            complete.append(_cut_at_gaps(_with_repeats(joined)))
         return complete
+
+
+def _without_repeats(rollout: Rollout) -> Rollout:
+    steps = rollout.steps
+    is_last = np.ones_like(rollout.episode_starts)
+    is_last[:-1] = rollout.episode_starts[1:]
+    ends = np.full(is_last.shape, None)
+    for index in zip(*np.nonzero(is_last), strict=True):
+        ends[index] = each(np.copy, take(steps.next_observations, index))
+    return replace(rollout, steps=replace(steps, next_observations=ends))
+
+
+def _split(rollout: Rollout, n_steps: int) -> tuple[Rollout, Rollout]:
+    """One environment's first ``n_steps`` waiting steps, and the rest."""
+    steps = rollout.steps
+    if steps.next_observations[n_steps - 1, 0] is None:
+        steps.next_observations[n_steps - 1, 0] = each(np.copy, take(steps.observations, (n_steps, 0)))
+    rows = np.arange(len(rollout.log_probs))  # they make copies, where slices would keep the whole alive
+    return take_rollout(rollout, rows[:n_steps]), take_rollout(rollout, rows[n_steps:])
+
+
+def _with_repeats(rollout: Rollout) -> Rollout:
+    steps = rollout.steps
+    following = each(lambda array: np.roll(array, -1, axis=0), steps.observations)
+    for index, end in np.ndenumerate(steps.next_observations):
+        if end is not None:
+            put(following, index, end)
+    return replace(rollout, steps=replace(steps, next_observations=following))
 
 
 def _cut_at_gaps(rollout: Rollout) -> Rollout:

@@ -47,7 +47,7 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
     policy_base = ActorCriticPolicy
 
     def __init__(self, config: ConfigT, algorithm: BaseAlgorithm, network: Any, random: Randomness) -> None:
-        #: The last rollout that it trained on.
+        #: The last rollout that it trained on, without its observations.
         self.latest: Batch | None = None
         #: SB3's ``rollout_buffer``, once a script has asked for it.
         self.view: RolloutView | None = None
@@ -84,7 +84,7 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
         if self.normalizes_values:
             self.network.popart.update(returns, _POPART_RATE)
             values = values + self._move_value_bias(returns - values, value_weights)
-        self.latest = Batch(
+        batch = Batch(
             sequences=rollout.sequences(),
             actions=flatten(rollout.steps.actions),
             old_values=values,
@@ -96,7 +96,8 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
             value_weights=value_weights,
         )
         self._correction = rollout.correction
-        return self.latest
+        self.latest = batch._replace(sequences=Sequences(None))
+        return batch
 
     @th.no_grad()
     def estimate(self, rollout: Rollout) -> tuple[Targets, np.ndarray, np.ndarray]:

@@ -105,7 +105,8 @@ def test_a_minibatch_starts_from_the_state_at_its_first_step(n_steps, batch_size
 @both
 def test_the_shortcuts_train_as_the_plain_way_does(cls, monkeypatch):
     model = quick(cls, vec(Noise), "MlpLstmPolicy", policy_kwargs=SMALL, device="cpu").learn(100)
-    network, batch, results = model._main.network, model._main.latest, []
+    network, results = model._main.network, []
+    batch = model._main.make_batch(model._latest)
     for plain in "01":
         monkeypatch.setenv("SB3_DERL_PLAIN", plain)
         network.inspect()
