@@ -12,8 +12,9 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 from torch.nn import functional as F
 
-_PATCH = 4  # pixels a side, for a picture of up to 96
-_MOST_PATCHES = 24  # along a side
+_PATCH = 4  # pixels a side, unless that gives too few patches or too many
+_FEWEST_PATCHES = 8  # along a side of a square of the same area
+_MOST_PATCHES = 24  # along the longer side
 _CHANNELS = (16, 32)
 _COUNTED_ROWS = 8  # of each batch, which go into the running statistics
 _SLOWEST_RATE = 0.002
@@ -34,7 +35,8 @@ class _Patches(nn.Module):
         super().__init__()
         self.is_channels_last = shape[2] < shape[0]
         depth, height, width = (shape[2], shape[0], shape[1]) if self.is_channels_last else shape
-        patch = max(_PATCH, math.ceil(max(height, width) / _MOST_PATCHES)) if min(height, width) >= 8 * _PATCH else 1
+        patch = min(_PATCH, math.isqrt(height * width) // _FEWEST_PATCHES)
+        patch = max(patch, math.ceil(max(height, width) / _MOST_PATCHES))
         margins = [math.ceil(-side % patch / 2) for side in (height, width)]
         self.patches = nn.Conv2d(depth, _CHANNELS[0], patch, patch, (margins[0], margins[1]), bias=False)
         self.bias = nn.Parameter(th.zeros(_CHANNELS[0], 1, 1))

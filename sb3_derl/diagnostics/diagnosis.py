@@ -1,4 +1,4 @@
-"""A run's history in a few sentences. docs/diagnosis.md gives each verdict's condition."""
+"""A run's history in a few sentences. The first verdict that fits is given."""
 
 import math
 import textwrap
@@ -51,7 +51,7 @@ class Diagnosis:
     advice: str
 
     def __str__(self) -> str:
-        return f"{textwrap.fill(self.finding, 100, break_on_hyphens=False)}\n{self.advice}"
+        return f"Verdict: {self.verdict}\n{textwrap.fill(self.finding, 100, break_on_hyphens=False)}\n{self.advice}"
 
     __repr__ = __str__
 
@@ -60,7 +60,7 @@ def diagnose(model: Any, env: gym.Env | VecEnv | None = None) -> Diagnosis:
     """Say how a model's training went, and what to try next. It changes neither the model nor its environments.
 
     :param model: one of our algorithms, or a stock one that trained with ``ExplorationCallback``. It may be loaded.
-    :param env: where to play ten greedy episodes, wrapped as in training. By default that is a copy of the model's own
+    :param env: where to play at least ten greedy episodes, wrapped as in training. By default that is a copy of the model's own
         environments, if they run in this process and have nothing to ``close``.
     """
     state = getattr(model, STATE, None)
@@ -164,11 +164,14 @@ def _of_a_stalled_run(
         finding = (
             "The return has improved and reached a plateau, which may or may not be the best that the task allows."
         )
+        if run.tells_success and advice.memory(facts):
+            # The test for hidden state looks a few steps back, and misses a cue that matters only at the end.
+            figures += " If success depends on something that the agent saw earlier, it needs a recurrent policy."
         return Diagnosis("plateau", f"{finding} {figures}", explore or advice.NOTHING_KNOWN)
     if run.episodes < _FEWEST_TO_LEARN_FROM and not run.is_endless:
         finding = f"It is too early to tell: only {run.episodes} episodes have ended. {figures}"
         return Diagnosis("unknown", finding, advice.longer(run.steps, "It needs more"))
-    finding = f"The policy is not learning to do what its best episodes did. {figures}"
+    finding = f"The policy has not yet learned to do what its best episodes did. {figures}"
     return Diagnosis("not_learned", finding, explore or advice.NOTHING_KNOWN)
 
 

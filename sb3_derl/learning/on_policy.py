@@ -135,6 +135,13 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
         return np.concatenate(values)[order], np.concatenate(log_probs)[order]
 
     def targets(self, rollout: Rollout, values: np.ndarray, next_values: np.ndarray, rho: np.ndarray) -> Targets:
+        """Advantages, returns and their weights, each ``[steps, envs]`` in float32.
+
+        :param rollout: its rewards have no bootstrap for a time limit.
+        :param values: ``[steps, envs, heads]``, in the reward's units. There is one head, but in DualValuePPO.
+        :param next_values: the same, of the true next observations. They are not zeroed where an episode terminates.
+        :param rho: this policy's probability of each action over the behaviour's, ``[steps, envs]``, not truncated.
+        """
         steps = rollout.steps
         errors = td_errors(steps.rewards, values[..., 0], next_values[..., 0], steps.terminated, self.config.gamma)
         traces = np.float32(self.config.gamma * self.config.gae_lambda) * ~steps.dones

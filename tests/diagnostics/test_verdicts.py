@@ -123,6 +123,26 @@ def test_a_task_with_goals_is_told_of_hindsight():
     assert score(model, make) > -5 and "HerReplayBuffer" not in diagnose(model).advice  # a failure costs 8
 
 
+class Guess(gym.Env):
+    """One of the first two actions succeeds. Nothing in the run's record shows which."""
+
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(8)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        succeeds = bool(action == self.np_random.integers(2))
+        return 0, float(succeeds), True, False, {"is_success": succeeds}
+
+
+def test_a_plateau_of_some_successes_mentions_memory():
+    found = diagnose(stock(make_vec_env(Guess, 4, seed=0), 6_000))
+    assert found.verdict == "plateau" and "saw earlier" in found.finding
+    assert str(found).startswith("Verdict: plateau\n")
+
+
 class Alternating(gym.Env):
     """It shows nothing, and succeeds once both actions have been taken."""
 
