@@ -14,7 +14,8 @@ from typing import Any
 from speed import A2C, OUR_ALGOS, PPO, DePPO, DeSAC, make_vec_env, pong_model, preset
 
 STEPS = 10_000
-FRAME_STEPS = 3_072
+#: On Pong, the first episodes end between the first two of these.
+FRAME_STEPS = (3_072, 10_240, 30_720, 102_400)
 
 
 def timed(model: Any, steps: int) -> dict[str, float]:
@@ -45,11 +46,13 @@ def measure_sequences(length: int) -> dict[str, float]:
     return timed(DePPO("MlpLstmPolicy", env, n_steps=length, batch_size=2 * length, seed=0, device="cpu"), 2 * STEPS)
 
 
-def measure_frames(is_stock: bool, steps: int) -> dict[str, float]:
-    return timed(pong_model(PPO if is_stock else DePPO), steps)
+def measure_frames(is_stock: bool, lengths: list[int]) -> list[dict[str, float]]:
+    """One run, measured when it reaches each of these lengths."""
+    model = pong_model(PPO if is_stock else DePPO)
+    return [timed(model, steps - model.num_timesteps) for steps in lengths]
 
 
-def apart(function: Callable, *arguments: Any) -> dict:
+def apart(function: Callable, *arguments: Any) -> Any:
     case = json.dumps([function.__name__, *arguments])
     return json.loads(subprocess.run([sys.executable, __file__, case], check=True, capture_output=True).stdout)
 
@@ -66,10 +69,11 @@ def main() -> None:
         peaks = [run(method, task, steps=2000)["peak"] for task in tasks]
         print(f"| {method} |", *(f"{ours / theirs:.2f} |" for ours, theirs in zip(peaks, stock, strict=True)))
 
-    stock_peak = apart(measure_frames, True, FRAME_STEPS)["peak"]  # PPO's buffer is whole from the start
-    frames = [apart(measure_frames, False, steps) for steps in (FRAME_STEPS, 10 * FRAME_STEPS)]
-    short, long = (own["peak"] / stock_peak for own in frames)
-    print(f"\nOn Pong's frames, DePPO's peak memory is {short:.2f} times PPO's, and {long:.2f} at ten times the steps.")
+    (stock_frames,) = apart(measure_frames, True, FRAME_STEPS[:1])  # PPO's buffer is whole from the start
+    frames = apart(measure_frames, False, FRAME_STEPS)
+    print("\n| Steps on Pong | DePPO's peak memory over PPO's |\n|---|---|")
+    for steps, own in zip(FRAME_STEPS, frames, strict=True):
+        print(f"| {steps:,} | {own['peak'] / stock_frames['peak']:.2f} |")
 
     print("\n| Ten times the | Time per step | Peak memory |\n|---|---|---|")
     usual = run("dea2c")
@@ -79,7 +83,7 @@ def main() -> None:
         "observation size": (usual, run("dea2c", size=32)),
         "replay size": (apart(measure_replay, 2 * STEPS), apart(measure_replay, 20 * STEPS)),
         "sequence length": (apart(measure_sequences, 128), apart(measure_sequences, 1280)),
-        "steps, on frames": frames,
+        "steps, on frames": (frames[1], frames[3]),
     }.items():
         print(f"| {name} | {larger['step'] / smaller['step']:.2f} | {larger['peak'] / smaller['peak']:.2f} |")
 
