@@ -1,9 +1,9 @@
-"""Draws the manual's two summary figures from docs/data, whose rows are from the results.csv of sweep reports.
+"""Draws the README's figure from docs/data/field.csv, which has a row for each run of the field benchmark.
 
-field.csv has the final returns as the manual rounds them.
-sensitivity-paper.csv holds figures from tables 15, 17, 19 and 23 of Schaefer et al. (2021).
+Usage: python benchmarks/figures.py [FOLDER ...]. The finished runs of those sweeps are written into the file first.
 """
 
+import sys
 from pathlib import Path
 
 import matplotlib as mpl
@@ -13,9 +13,18 @@ import yaml
 from matplotlib.figure import Figure
 
 from sb3_derl.experiments.figures import STYLE
+from sb3_derl.experiments.results import load_results
 from sb3_derl.zoo.configs import SHIPPED
 
 DOCS = Path(__file__).parents[1] / "docs"
+RUNS = DOCS / "data/field.csv"
+IDENTITY = ["method", "env", "seed"]
+
+
+def add_runs(folder: Path) -> None:
+    new = load_results(folder).done[[*IDENTITY, "final_return", "timesteps", "cpu_seconds"]].round(3)
+    runs = pd.concat([pd.read_csv(RUNS), new]).drop_duplicates(IDENTITY, keep="last")
+    runs.sort_values(IDENTITY).to_csv(RUNS, index=False)
 
 
 def tasks_of(*kinds: str) -> pd.DataFrame:
@@ -25,7 +34,7 @@ def tasks_of(*kinds: str) -> pd.DataFrame:
 
 
 def field() -> Figure:
-    runs = pd.read_csv(DOCS / "data/field.csv")
+    runs = pd.read_csv(RUNS)
     figure = Figure((12.5, 3.9), layout="constrained")
     groups = [
         ("Discrete actions", tasks_of("discrete"), {"PPO": "0.65", "DePPO": "C0"}),
@@ -47,26 +56,8 @@ def field() -> Figure:
     return figure
 
 
-def sensitivity() -> Figure:
-    sources = {"Ours, 5,000 episodes": "sensitivity", "The paper, 100,000 episodes": "sensitivity-paper"}
-    labels = {"scale": "Weight of the bonus", "increment": "Increment of the count"}
-    colors = {"A2C count": "C1", "DeA2C count": "C0", "Defaults": "C2"}
-    figure = Figure((11, 5), layout="constrained")
-    grid = figure.subplots(2, 4, sharex=True, sharey="col")
-    for panels, (source, name) in zip(grid, sources.items(), strict=True):
-        studies = pd.read_csv(DOCS / f"data/{name}.csv").groupby(["setting", "env"], sort=False)
-        for panel, ((setting, env), study) in zip(panels, studies, strict=True):
-            for method, runs in study.groupby("method"):
-                panel.plot(runs.groupby("value").average_return.mean(), "o-", color=colors[method], label=method)
-                panel.plot(runs.value, runs.average_return, ".", color=colors[method], alpha=0.3)
-            panel.set(xscale="log", xlabel=labels[setting], title=env.removesuffix("-v0"))
-            panel.xaxis.set_major_formatter("{x:g}")
-        panels[0].set_ylabel(f"{source}\nAverage return")
-    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
-    return figure
-
-
 if __name__ == "__main__":
+    for folder in sys.argv[1:]:
+        add_runs(Path(folder))
     with mpl.rc_context(STYLE):
-        for draw in (field, sensitivity):
-            draw().savefig(DOCS / f"figures/{draw.__name__}.png", dpi=110)
+        field().savefig(DOCS / "figures/field.png", dpi=110)

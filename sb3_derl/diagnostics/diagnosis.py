@@ -60,8 +60,8 @@ def diagnose(model: Any, env: gym.Env | VecEnv | None = None) -> Diagnosis:
     """Say how a model's training went, and what to try next. It changes neither the model nor its environments.
 
     :param model: one of our algorithms, or a stock one that trained with ``ExplorationCallback``. It may be loaded.
-    :param env: where to play at least ten greedy episodes, wrapped as in training. By default that is a copy of the model's own
-        environments, if they run in this process and have nothing to ``close``.
+    :param env: where to play at least ten greedy episodes, wrapped as in training. By default that is a copy of the
+        model's own environments, if they run in this process and have nothing to ``close``.
     """
     state = getattr(model, STATE, None)
     if state is None:

@@ -11,11 +11,11 @@ methods:
     hyperparams: {intrinsic_reward: curiosity_bottleneck, intrinsic_reward_kwargs: {beta: 1, ortho_init: true}}
   rnd, with those initial weights:
     {algo: dual_value_ppo, hyperparams: {intrinsic_reward: rnd, intrinsic_reward_kwargs: {ortho_init: true}}}
+  adaptive_count: {algo: dual_value_ppo, seeds: *five, hyperparams: {intrinsic_reward: adaptive_count}}
   Defaults:
     algo: dual_value_ppo
     grid:
       intrinsic_reward:
-        - adaptive_count
         - count
         - curiosity_bottleneck
         - disagreement
