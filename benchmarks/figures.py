@@ -1,6 +1,6 @@
 """Draws the README's figure from docs/data/field.csv, which has a row for each run of the field benchmark.
 
-Usage: python benchmarks/figures.py [FOLDER ...]. The finished runs of those sweeps are written into the file first.
+Usage: python benchmarks/figures.py [FOLDER ...]. Those sweeps' runs first replace the rows of the same method and task.
 """
 
 import sys
@@ -18,13 +18,13 @@ from sb3_derl.zoo.configs import SHIPPED
 
 DOCS = Path(__file__).parents[1] / "docs"
 RUNS = DOCS / "data/field.csv"
-IDENTITY = ["method", "env", "seed"]
+CELL = ["method", "env"]
 
 
 def add_runs(folder: Path) -> None:
-    new = load_results(folder).done[[*IDENTITY, "final_return", "timesteps", "cpu_seconds"]].round(3)
-    runs = pd.concat([pd.read_csv(RUNS), new]).drop_duplicates(IDENTITY, keep="last")
-    runs.sort_values(IDENTITY).to_csv(RUNS, index=False)
+    new = load_results(folder).done[[*CELL, "seed", "final_return"]].round(3).set_index(CELL)
+    old = pd.read_csv(RUNS, index_col=CELL)
+    pd.concat([old[~old.index.isin(new.index)], new]).convert_dtypes().to_csv(RUNS)
 
 
 def tasks_of(*kinds: str) -> pd.DataFrame:
