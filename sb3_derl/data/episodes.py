@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -133,8 +133,6 @@ class EpisodeLog:
     ) -> list[Episode]:
         """Take in the next steps, and return the episodes that they end, environment by environment."""
         ended = []
-        # Only an episode's last piece needs its next observations, and those of pictures are large.
-        going_on = replace(stored, next_observations=None), replace(raw, next_observations=None)
         roles_by_env = list(zip(*roles, strict=True))
         bonuses = (np.zeros_like(raw.rewards) if bonus is None else bonus).T.tolist()
         for env, (dones, rewards) in enumerate(zip(raw.dones.T.tolist(), raw.rewards.T.tolist(), strict=True)):
@@ -148,8 +146,7 @@ class EpisodeLog:
                 if roles_by_env:
                     episode.role_steps.update(roles_by_env[env][start:stop])
                 if episode.max_steps:
-                    batches = (stored, raw) if dones[stop - 1] else going_on
-                    episode.pieces.append(Piece(*batches, slice(start, stop)))
+                    episode.pieces.append(Piece(stored, raw, slice(start, stop)))
                     _drop_old_pieces(episode)
                 if dones[stop - 1]:
                     episode.last_step = stop - 1

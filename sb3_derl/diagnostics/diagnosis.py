@@ -165,7 +165,7 @@ def _of_a_stalled_run(
             "The return has improved and reached a plateau, which may or may not be the best that the task allows."
         )
         if run.tells_success and advice.memory(facts):
-            # The test for hidden state looks a few steps back, and misses a cue that matters only at the end.
+            # The test for hidden state can miss a need for memory, which would also leave some episodes failing.
             figures += " If success depends on something that the agent saw earlier, it needs a recurrent policy."
         return Diagnosis("plateau", f"{finding} {figures}", explore or advice.NOTHING_KNOWN)
     if run.episodes < _FEWEST_TO_LEARN_FROM and not run.is_endless:
