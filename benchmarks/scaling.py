@@ -83,7 +83,8 @@ def main() -> None:
         "observation size": (usual, run("dea2c", size=32)),
         "replay size": (apart(measure_replay, 2 * STEPS), apart(measure_replay, 20 * STEPS)),
         "sequence length": (apart(measure_sequences, 128), apart(measure_sequences, 1280)),
-        "steps, on frames": (frames[1], frames[3]),
+        f"steps, on frames, from {FRAME_STEPS[0]:,}": (frames[0], frames[2]),
+        f"steps, on frames, from {FRAME_STEPS[1]:,}": (frames[1], frames[3]),
     }.items():
         print(f"| {name} | {larger['step'] / smaller['step']:.2f} | {larger['peak'] / smaller['peak']:.2f} |")
 

@@ -100,7 +100,7 @@ def test_the_api_is_the_pinned_one():
     assert sorted(api()) == Path(__file__).with_name("api.txt").read_text().splitlines()
 
 
-@pytest.mark.parametrize("version", ["1.0", "1.1"])
+@pytest.mark.parametrize("version", ["1.0", "1.1", "1.2"])
 def test_all_of_a_released_version_is_still_there(version):
     def without_learning_defaults(line):
         learns = re.match(r"sb3_derl\.(De|Dual|IntrinsicRewardCallback|VecIntrinsicReward)\w*\(", line)
