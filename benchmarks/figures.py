@@ -1,6 +1,6 @@
 """Draws the README's figure from docs/data/field.csv, which has a row for each run of the field benchmark.
 
-Usage: python benchmarks/figures.py [FOLDER ...]. Those sweeps' runs first replace the rows of the same method and task.
+Usage: python benchmarks/figures.py [FOLDER ...]. Those sweeps' runs are first added to that file.
 """
 
 import sys
@@ -18,13 +18,13 @@ from sb3_derl.zoo.configs import SHIPPED
 
 DOCS = Path(__file__).parents[1] / "docs"
 RUNS = DOCS / "data/field.csv"
-CELL = ["method", "env"]
+RUN = ["method", "env", "seed"]
 
 
 def add_runs(folder: Path) -> None:
-    new = load_results(folder).done[[*CELL, "seed", "final_return"]].round(3).set_index(CELL)
-    old = pd.read_csv(RUNS, index_col=CELL)
-    pd.concat([old[~old.index.isin(new.index)], new]).convert_dtypes().to_csv(RUNS)
+    new = load_results(folder).done[[*RUN, "final_return"]].round(3)
+    runs = pd.concat([pd.read_csv(RUNS), new]).drop_duplicates(RUN, keep="last")
+    runs.sort_values(RUN).to_csv(RUNS, index=False)
 
 
 def tasks_of(*kinds: str) -> pd.DataFrame:
