@@ -1,6 +1,7 @@
-"""Draws the README's figure from docs/data/field.csv, which has a row for each run of the field benchmark.
+"""Draws the README's figure, and prints the share of runs that are solved, from docs/data/field.csv.
 
-Usage: python benchmarks/figures.py [FOLDER ...]. Those sweeps' runs are first added to that file.
+That file has a row for each run of the field benchmark.
+Usage: python benchmarks/figures.py [FOLDER ...]. Those sweeps' runs are first added to it.
 """
 
 import sys
@@ -19,6 +20,7 @@ from sb3_derl.zoo.configs import SHIPPED
 DOCS = Path(__file__).parents[1] / "docs"
 RUNS = DOCS / "data/field.csv"
 RUN = ["method", "env", "seed"]
+SUITES = ("discrete", "continuous", "memory", "pixels", "variants", "unseen")
 
 
 def add_runs(folder: Path) -> None:
@@ -31,6 +33,15 @@ def tasks_of(*kinds: str) -> pd.DataFrame:
     sweeps = (yaml.safe_load((SHIPPED / f"sweeps/field-{kind}.yml").read_text()) for kind in kinds)
     tasks = {name: task for sweep in sweeps for name, task in sweep["envs"].items() if task.get("by_default", True)}
     return pd.DataFrame(tasks).T
+
+
+def print_shares() -> None:
+    runs = pd.read_csv(RUNS)
+    print("| Sweep | Method | Runs solved |\n|---|---|---|")
+    for suite in SUITES:
+        marked = runs.join(tasks_of(suite)["mark"], on="env", how="inner")
+        for method, is_solved in (marked.final_return >= marked.mark).groupby(marked.method):
+            print(f"| field-{suite} | {method} | {is_solved.sum()} of {len(is_solved)} |")
 
 
 def field() -> Figure:
@@ -59,5 +70,6 @@ def field() -> Figure:
 if __name__ == "__main__":
     for folder in sys.argv[1:]:
         add_runs(Path(folder))
+    print_shares()
     with mpl.rc_context(STYLE):
         field().savefig(DOCS / "figures/field.png", dpi=110)
