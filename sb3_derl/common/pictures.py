@@ -128,7 +128,7 @@ class PictureCells:
         self._waiting = pool[-_MOST_WAITING:]
         points = self._foreground(pool)
         is_near = _squared_distances(points[n_earlier:], points) <= self._radius
-        return np.tril(is_near, n_earlier - 1).any(axis=1)
+        return np.asarray(np.tril(is_near, n_earlier - 1).any(axis=1))
 
     def _add(self, thumbnails: np.ndarray, visits: np.ndarray) -> None:
         """Make cells that cover these thumbnails, each of which stands for so many ``visits``."""
