@@ -159,12 +159,13 @@ class Resting(gym.ObservationWrapper):
         return np.append(observation, np.float32(Resting.size * self.np_random.normal()))
 
 
-@pytest.mark.parametrize("cls", [DePPO, DeDQN])
-def test_an_input_that_rests_and_then_moves_does_no_lasting_harm(cls, monkeypatch):
+# DeDQN rests at a return near 150 for its first 40,000 steps or so.
+@pytest.mark.parametrize(("cls", "steps"), [(DePPO, 25_000), (DeDQN, 120_000)])
+def test_an_input_that_rests_and_then_moves_does_no_lasting_harm(cls, steps, monkeypatch):
     def env():
         return make_vec_env("CartPole-v1", 4, seed=0, wrapper_class=Resting)
 
-    model = cls("MlpPolicy", env(), seed=0).learn(25_000)
+    model = cls("MlpPolicy", env(), seed=0).learn(steps)
     before = evaluate_policy(model, env(), 8)[0]
     monkeypatch.setattr(Resting, "size", 0.1)
     assert before > 150 and evaluate_policy(model.learn(5_000, reset_num_timesteps=False), env(), 8)[0] > 0.6 * before
