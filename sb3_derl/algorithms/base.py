@@ -20,10 +20,26 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_derl.algorithms.collector import Collected, Collector
 from sb3_derl.algorithms.from_stock import copy_weights, stock_arguments
-from sb3_derl.algorithms.mirrors import Mirror
-from sb3_derl.algorithms.overrides import check_held, check_subclass, unused_methods
 from sb3_derl.algorithms.policies import check_model_spaces, checked_policy, is_small, takes_our_defaults
-from sb3_derl.algorithms.saving import (
+from sb3_derl.common.arrays import Observations, as_array, each, leaves
+from sb3_derl.common.checks import merged
+from sb3_derl.common.masks import check_masking, checked_masks, warn_of_missing_masks, with_masks
+from sb3_derl.common.randomness import LOCK, Randomness
+from sb3_derl.common.settings import complete_docstring
+from sb3_derl.data.recorder import raw_observation_space
+from sb3_derl.diagnostics.facts import facts_of
+from sb3_derl.diagnostics.record import STATE
+from sb3_derl.diagnostics.watch import Watch
+from sb3_derl.exploration.behaviour import Decision
+from sb3_derl.exploration.config import ModelConfig
+from sb3_derl.learning.config import LearnerConfig
+from sb3_derl.learning.learner import Learner, Task
+from sb3_derl.learning.networks.base import Actor
+from sb3_derl.learning.on_policy import OnPolicyLearner
+from sb3_derl.rewards import AdaptiveCount, IntrinsicReward
+from sb3_derl.rewards.runner import RewardRunner
+from sb3_derl.saving.files import File
+from sb3_derl.saving.model_file import (
     COUNTERS,
     EPISODE_LOGS,
     Contents,
@@ -34,29 +50,13 @@ from sb3_derl.algorithms.saving import (
     read,
     write,
 )
-from sb3_derl.algorithms.step_locals import StepLocals
-from sb3_derl.algorithms.stock_arguments import without_meaningless
-from sb3_derl.common.arrays import Observations, as_array, each, leaves
-from sb3_derl.common.checks import merged
-from sb3_derl.common.masks import check_masking, checked_masks, warn_of_missing_masks, with_masks
-from sb3_derl.common.randomness import LOCK, Randomness
-from sb3_derl.common.settings import complete_docstring
-from sb3_derl.common.states import StateEncoder
-from sb3_derl.common.storage import File
-from sb3_derl.data.recorder import raw_observation_space
-from sb3_derl.diagnostics.coverage import Coverage
-from sb3_derl.diagnostics.facts import facts_of
-from sb3_derl.diagnostics.record import STATE
-from sb3_derl.diagnostics.watch import Watch
-from sb3_derl.exploration.behaviour import Decision
-from sb3_derl.exploration.config import ModelConfig
-from sb3_derl.learning.config import LearnerConfig
-from sb3_derl.learning.export import export
-from sb3_derl.learning.learner import Learner, Task
-from sb3_derl.learning.networks.base import Actor
-from sb3_derl.learning.on_policy import OnPolicyLearner
-from sb3_derl.rewards import AdaptiveCount, IntrinsicReward
-from sb3_derl.rewards.runner import RewardRunner
+from sb3_derl.sb3_compat.export import export
+from sb3_derl.sb3_compat.mirrors import Mirror
+from sb3_derl.sb3_compat.refusals import check_held, check_subclass, unused_methods
+from sb3_derl.sb3_compat.step_locals import StepLocals
+from sb3_derl.sb3_compat.stock_arguments import without_meaningless
+from sb3_derl.states.coverage import Coverage
+from sb3_derl.states.encoder import StateEncoder
 
 #: Over this last share of a call of ``learn``, an automatic learning rate falls to this share of itself.
 COOLDOWN = 0.3

@@ -13,11 +13,8 @@ from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from sb3_derl.algorithms.base import Algorithm
 from sb3_derl.algorithms.collector import Collected, Collector
 from sb3_derl.algorithms.explorers import EXPLORERS, automatic_explorer, explorer_settings, policy_class
-from sb3_derl.algorithms.mirrors import Mirror
-from sb3_derl.algorithms.saving import Contents
 from sb3_derl.common.arrays import Observations, as_array, flatten
 from sb3_derl.common.returns import ratios
-from sb3_derl.common.storage import File
 from sb3_derl.data.episodes import EpisodeLog, steps_kept
 from sb3_derl.data.own_steps import OwnSteps
 from sb3_derl.data.replay import Replay, Shaping
@@ -27,18 +24,21 @@ from sb3_derl.exploration.behaviour import Behaviour, Decision
 from sb3_derl.exploration.config import DecouplingConfig
 from sb3_derl.exploration.extended_actions import ExtendedActions
 from sb3_derl.exploration.frontier import HISTORY, Frontier
-from sb3_derl.exploration.novelty_scheduler import NoveltyScheduler
-from sb3_derl.exploration.scheduler import Experience, RewardWeights, Scheduler
+from sb3_derl.exploration.old_scheduler import Experience, RewardWeights, Scheduler
+from sb3_derl.exploration.scheduler import NoveltyScheduler
 from sb3_derl.learning.config import PLAIN_DQN, LearnerConfig, OffPolicyConfig
 from sb3_derl.learning.distributions import kl
 from sb3_derl.learning.divergence import Divergence
-from sb3_derl.learning.export import export
 from sb3_derl.learning.learner import Learner
 from sb3_derl.learning.off_policy import OffPolicyLearner
 from sb3_derl.learning.on_policy import OnPolicyLearner
 from sb3_derl.learning.self_imitation import SelfImitation
 from sb3_derl.legacy.rules import LegacyScheduler
 from sb3_derl.legacy.scales import migrate_scales
+from sb3_derl.saving.files import File
+from sb3_derl.saving.model_file import Contents
+from sb3_derl.sb3_compat.export import export
+from sb3_derl.sb3_compat.mirrors import Mirror
 
 #: The most that an explorer discounts by, if it has the bonus alone. A bonus changes too quickly for far sight.
 CURIOSITY_GAMMA = 0.95

@@ -14,7 +14,6 @@ from sb3_derl.algorithms.policies import (
     is_recurrent,
     takes_our_defaults,
 )
-from sb3_derl.algorithms.stock_arguments import without_meaningless
 from sb3_derl.common.checks import check_keys, mapping, merged
 from sb3_derl.common.extractors import PatchExtractor
 from sb3_derl.exploration.config import DecouplingConfig
@@ -25,6 +24,7 @@ from sb3_derl.learning.learner import Learner
 from sb3_derl.learning.on_policy import OnPolicyLearner
 from sb3_derl.learning.ppo import PPOLearner
 from sb3_derl.learning.sac import SACLearner
+from sb3_derl.sb3_compat.stock_arguments import without_meaningless
 
 #: Each kind's learner, and where its defaults differ from SB3's.
 EXPLORERS: dict[str, tuple[type[Learner], dict[str, Any]]] = {

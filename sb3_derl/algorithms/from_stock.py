@@ -11,8 +11,8 @@ from stable_baselines3.common.utils import check_for_correct_spaces
 from sb3_derl.algorithms.policies import is_recurrent, takes_our_defaults
 from sb3_derl.common.arrays import leaves
 from sb3_derl.common.spaces import is_picture, parts
-from sb3_derl.common.storage import File, reading
 from sb3_derl.learning.config import stock_defaults
+from sb3_derl.saving.files import File, reading
 
 
 def stock_arguments(cls: Any, stock: BaseAlgorithm | File, given: dict[str, Any]) -> tuple[BaseAlgorithm, dict]:

@@ -6,11 +6,11 @@ import numpy as np
 
 from sb3_derl.algorithms.collector import Collector
 from sb3_derl.algorithms.decoupled import DecoupledAlgorithm
-from sb3_derl.algorithms.step_locals import StepLocals
-from sb3_derl.common.storage import File, load_pickle, save_pickle
 from sb3_derl.data.replay import Replay
 from sb3_derl.exploration.behaviour import Decision
 from sb3_derl.learning.learner import Learner
+from sb3_derl.saving.files import File, load_pickle, save_pickle
+from sb3_derl.sb3_compat.step_locals import StepLocals
 
 _REPLAY = "replay buffer"
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from sb3_derl.common.arrays import flatten
-from sb3_derl.common.cells import mixed
-from sb3_derl.common.states import StateEncoder
 from sb3_derl.data.transitions import Transitions
+from sb3_derl.states.cells import mixed
+from sb3_derl.states.encoder import StateEncoder
 
 _FEWEST_STEPS = 200
 _FEWEST_PAIRS = 30

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_derl.common.storage import FORMAT_VERSION, check_stamp
+from sb3_derl.saving.files import FORMAT_VERSION, check_stamp
 
 #: The attribute of a model that holds the record, and so a name in saved files.
 STATE = "exploration_state"

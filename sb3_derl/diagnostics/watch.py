@@ -10,14 +10,14 @@ from stable_baselines3.common.logger import KVWriter, Logger, TensorBoardOutputF
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
 from sb3_derl.common.arrays import flatten, leaves
-from sb3_derl.common.storage import stamp
 from sb3_derl.data.episodes import Episode
 from sb3_derl.data.transitions import Transitions, join_steps
 from sb3_derl.diagnostics import maps, views
-from sb3_derl.diagnostics.coverage import Coverage
 from sb3_derl.diagnostics.episode_table import EpisodeTable, are_rewarded, untrained
 from sb3_derl.diagnostics.hidden_state import has_hidden_state
 from sb3_derl.diagnostics.record import COLUMNS, KIND, current
+from sb3_derl.saving.files import stamp
+from sb3_derl.states.coverage import Coverage
 
 _MOST_PERIODS = 128
 _BATCH_STEPS, _BATCH_BYTES = 8192, 8 * 2**20

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sb3_derl.common.storage import reading
+from sb3_derl.saving.files import reading
 
 _UNSIGNED_BYTE = 8
 

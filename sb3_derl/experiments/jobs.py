@@ -31,7 +31,7 @@ from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from sb3_derl.common.storage import NewerFormatError, atomic_write, check_stamp, reading, stamp
+from sb3_derl.saving.files import NewerFormatError, atomic_write, check_stamp, reading, stamp
 
 LOG = "log.txt"
 _RESULT = "result.json"

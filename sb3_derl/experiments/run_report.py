@@ -18,7 +18,6 @@ from stable_baselines3.common.type_aliases import TrainFreq
 from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 
 from sb3_derl.common.checks import described
-from sb3_derl.common.storage import atomic_write, reading
 from sb3_derl.diagnostics import maps
 from sb3_derl.diagnostics.diagnosis import diagnosis_of
 from sb3_derl.diagnostics.episode_table import rows_in
@@ -26,6 +25,7 @@ from sb3_derl.diagnostics.record import STATE, current
 from sb3_derl.experiments.figures import STYLE
 from sb3_derl.experiments.page import Page
 from sb3_derl.learning.config import stock_defaults
+from sb3_derl.saving.files import atomic_write, reading
 from sb3_derl.zoo.files import CONFIG, read_settings
 
 _POINTS = 32

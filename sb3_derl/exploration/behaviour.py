@@ -12,7 +12,7 @@ from sb3_derl.common.randomness import Randomness
 from sb3_derl.data.episodes import MAX_STEPS, Episode, Role
 from sb3_derl.exploration.config import DecouplingConfig
 from sb3_derl.exploration.correlated_noise import CorrelatedNoise
-from sb3_derl.exploration.scheduler import Scheduler
+from sb3_derl.exploration.old_scheduler import Scheduler
 
 
 class Actor(Protocol):

@@ -1,65 +1,196 @@
-"""Deciding who acts in each episode, and how much the bonus weighs."""
+"""The default scheduler: it explores while new states turn up, and makes way while the exploiter improves."""
 
-from abc import ABC, abstractmethod
+import math
+from bisect import bisect
+from collections import deque
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_derl.data.episodes import Episode, Role
-from sb3_derl.data.transitions import Transitions
+from sb3_derl.common.checks import scheduled
+from sb3_derl.data.episodes import MAX_STEPS, Role
+from sb3_derl.exploration.config import DecouplingConfig
+from sb3_derl.exploration.extended_actions import EXTENDED, USUAL_CHANCE
+from sb3_derl.exploration.frontier import FRONTIER
+from sb3_derl.exploration.old_scheduler import Experience, RewardWeights, Scheduler
+from sb3_derl.rewards.bonus_scale import BonusScale
+from sb3_derl.states.coverage import Coverage
+
+#: The least and the most share of all steps that explore.
+LEAST_SHARE = 0.2
+MOST_SHARE = 0.75
+#: Novelty is 1 while this share of all known states was found in the last three quarters of the run.
+ENOUGH_NEW = 0.02
+#: Progress is 1 while the exploiter's mean return has lately risen by so many standard errors.
+ENOUGH_RISE = 1.5
+#: A standard error counts no more episodes than this, so that a trifling rise is none.
+MOST_EPISODES = 100
+#: The ways to explore. Each gets episodes in proportion to a power of the bonus that it has lately earned a step.
+WAYS = (Role(), Role(strategy=FRONTIER), Role(strategy=EXTENDED), Role(exploits=True, strategy=EXTENDED))
+GREED = 3
+#: The share of exploring episodes that is spread evenly over the ways.
+EVEN_SHARE = 0.3
+#: Where nothing is new, this share of the rest goes to the last way: only variations on the exploiter's own actions
+#: can then find more, such as a reward that depends on what is not seen.
+STALE_SHARE = 0.5
+_SPAN = 10  # episodes, of the running means
+_CHECKPOINT_GROWTH = 1.04
 
 
-class Experience(NamedTuple):
-    """The latest steps: raw, with the rewards as the agent got them, their bonus, and the episodes that they end."""
+class _Totals(NamedTuple):
+    """Since the run began: its steps, the states found, and sums over the episodes that the exploiter had alone."""
 
-    raw: Transitions
-    rewards: np.ndarray
-    bonus: np.ndarray
-    episodes: list[Episode]
-    #: The explorer's discount.
-    gamma: float
-
-
-class RewardWeights(NamedTuple):
-    """The explorer's reward is ``extrinsic * reward + intrinsic * (bonus - centre)``."""
-
-    intrinsic: float
-    extrinsic: float
-    centre: float = 0.0
+    steps: int = 0
+    discoveries: float = 0.0
+    episodes: int = 0
+    returns: float = 0.0
+    squared_returns: float = 0.0
 
 
-class Scheduler(ABC):
-    """Gives the settings that are ``"auto"`` their present values."""
+class NoveltyScheduler(Scheduler):
+    def __init__(self, config: DecouplingConfig, coverage: Coverage) -> None:
+        self._config = config
+        self._coverage = coverage
+        self._scale = BonusScale()
+        self._now = _Totals()
+        self._checkpoints = deque([self._now])
+        #: The share of all steps that explore.
+        self.exploring_share = MOST_SHARE
+        self._novelty = 1.0
+        # Running means: the length of an episode, by whether the exploiter had it alone, and each way's bonus a step.
+        self._lengths: dict[bool, float] = {}
+        self._yields: dict[int, float] = {}
 
-    @abstractmethod
     def observe(self, experience: Experience) -> None:
-        """Take in the latest steps."""
+        _, _, episodes, returns, squared_returns = self._now
+        for episode in experience.episodes:
+            role = episode.role._replace(has_strategy=False)
+            _move(self._lengths, role.is_alone, min(episode.length, MAX_STEPS))
+            if role.is_alone:
+                episodes += 1
+                returns += episode.task_return
+                squared_returns += episode.task_return**2
+            elif role in WAYS:
+                _move(self._yields, WAYS.index(role), episode.bonus / episode.length)
+        self._now = _Totals(self._coverage.steps, self._coverage.discoveries, episodes, returns, squared_returns)
 
-    @abstractmethod
+        if self._now.steps > _CHECKPOINT_GROWTH * self._checkpoints[-1].steps:
+            self._checkpoints.append(self._now)
+            while self._checkpoints[1].steps <= self._now.steps / 4:
+                self._checkpoints.popleft()
+            self._update_share()
+        if self._config.intrinsic_coef == "auto":
+            self._scale.observe(experience.raw, experience.rewards, experience.bonus, experience.gamma)
+
+    def restart(self) -> None:
+        self._scale.restart()
+
+    def _update_share(self) -> None:
+        self._novelty = self._measure_novelty()
+        self.exploring_share = LEAST_SHARE + (MOST_SHARE - LEAST_SHARE) * self._novelty * (1 - self._progress())
+
+    def _at(self, share_of_the_run: float) -> _Totals:
+        earlier = [totals for totals in self._checkpoints if totals.steps <= share_of_the_run * self._now.steps]
+        return earlier[-1] if earlier else self._checkpoints[0]
+
+    def _measure_novelty(self) -> float:
+        found = self._now.discoveries
+        return min((1 - self._at(1 / 4).discoveries / found) / ENOUGH_NEW, 1) if found else 1.0
+
+    def _progress(self) -> float:
+        """Compares the exploiter's episodes in the last third of the run with those in the third before."""
+        earlier, earlier_error = _mean_return(self._at(1 / 3), self._at(2 / 3))
+        later, later_error = _mean_return(self._at(2 / 3), self._now)
+        rise = later - earlier
+        if not rise > 1e-6 * abs(later):  # also where a mean is unknown
+            return 0.0
+        return rise / max(ENOUGH_RISE * math.hypot(earlier_error, later_error), rise)
+
     def choose(self, rng: np.random.Generator) -> Role:
-        """Who acts in an episode that is about to begin."""
+        share = self._config.exploiter_share
+        if not isinstance(share, str):
+            if rng.random() >= share:
+                return self._way(rng, len(WAYS) - 1)
+            return WAYS[-1] if rng.random() < 0.5 else Role(exploits=True)
+        # The shares are of steps, so the kind of episode that is shorter comes more often.
+        lengths = self._lengths if len(self._lengths) == 2 else {False: 1.0, True: 1.0}
+        exploring = self.exploring_share / lengths[False]
+        alone = (1 - self.exploring_share) / lengths[True]
+        if rng.random() < alone / (alone + exploring):
+            return Role(exploits=True, is_alone=True)
+        return self._way(rng, len(WAYS))
 
-    @abstractmethod
-    def reward_weights(self, progress_remaining: float) -> RewardWeights: ...
+    def _chances(self, count: int) -> list[float]:
+        """Of the first ``count`` ways to explore."""
+        weights = [max(self._yields.get(way, 0.0), 0.0) ** GREED for way in range(count)]
+        total = sum(weights)
+        shares = [weight / total if total else 1 / count for weight in weights]
+        if count == len(WAYS):
+            stale = STALE_SHARE * (1 - self._novelty)
+            shares = [(1 - stale) * share for share in shares]
+            shares[-1] += stale
+        return [EVEN_SHARE / count + (1 - EVEN_SHARE) * share for share in shares]
 
-    @abstractmethod
-    def explorer_update_share(self) -> float:
-        """The share of the explorer's updates that are made."""
-
-    @abstractmethod
-    def exploiter_divergence_coef(self) -> float: ...
-
-    @abstractmethod
-    def logs(self) -> dict[str, float]:
-        """By their names under ``decoupling/``."""
-
-    @abstractmethod
-    def memories(self) -> dict[str, Any]:
-        """What is saved: objects with a ``state_dict`` of plain data, by name."""
+    def _way(self, rng: np.random.Generator, count: int) -> Role:
+        return WAYS[bisect(list(accumulate(self._chances(count)[:-1])), rng.random())]
 
     def chosen(self) -> dict[str, float]:
-        """The present values of the shares that are ``"auto"``, by their arguments' names."""
-        return {}
+        frontier = self._chances(len(WAYS))[1]
+        return {"exploiter_share": 1 - self.exploring_share, "frontier_share": frontier, "repeat_prob": USUAL_CHANCE}
 
-    def restart(self) -> None:  # noqa: B027
-        """The environments were reset."""
+    def reward_weights(self, progress_remaining: float) -> RewardWeights:
+        config = self._config
+        if config.extrinsic_coef != "auto":
+            extrinsic = scheduled("extrinsic_coef", config.extrinsic_coef, progress_remaining)
+        else:
+            extrinsic = 0.0 if config.is_pure_curiosity else 1.0
+        if config.intrinsic_coef != "auto":
+            return RewardWeights(scheduled("intrinsic_coef", config.intrinsic_coef, progress_remaining), extrinsic)
+        return RewardWeights(self._scale.weight if extrinsic else 1.0, extrinsic, self._scale.centre)
+
+    def explorer_update_share(self) -> float:
+        return self.exploring_share / MOST_SHARE if self._config.exploiter_share == "auto" else 1.0
+
+    def exploiter_divergence_coef(self) -> float:
+        return 0.0
+
+    def logs(self) -> dict[str, float]:
+        return {"exploiter_alone": 1 - self.exploring_share if self._config.exploiter_share == "auto" else 0.0}
+
+    def memories(self) -> dict[str, Any]:
+        return {"scheduler": self}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "totals": [tuple(totals) for totals in (*self._checkpoints, self._now)],
+            "exploring_share": self.exploring_share,
+            "novelty": self._novelty,
+            "lengths": dict(self._lengths),
+            "yields": dict(self._yields),
+            "scale": self._scale.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._checkpoints = deque(_Totals(*totals) for totals in state["totals"])
+        self._now = self._checkpoints.pop()
+        self.exploring_share = state["exploring_share"]
+        self._novelty = state["novelty"]
+        self._lengths = state["lengths"]
+        self._yields = state["yields"]
+        self._scale.load_state_dict(state["scale"])
+
+
+def _move(means: dict[Any, float], key: Any, value: float) -> None:
+    mean = means.get(key, value)
+    means[key] = mean + (value - mean) / _SPAN
+
+
+def _mean_return(start: _Totals, end: _Totals) -> tuple[float, float]:
+    """Of the exploiter's episodes between two moments, with its standard error."""
+    count = end.episodes - start.episodes
+    if count < 2:
+        return math.nan, math.nan
+    mean = (end.returns - start.returns) / count
+    variance = max((end.squared_returns - start.squared_returns) / count - mean**2, 0)
+    return mean, math.sqrt(variance / min(count - 1, MOST_EPISODES))

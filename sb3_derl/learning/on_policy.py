@@ -21,7 +21,7 @@ from sb3_derl.learning.learner import Learner, Task
 from sb3_derl.learning.networks.actor_critic import ActorCriticNetwork
 from sb3_derl.learning.networks.base import Network
 from sb3_derl.learning.networks.recurrent import RecurrentNetwork
-from sb3_derl.learning.rollout_view import RolloutView
+from sb3_derl.sb3_compat.rollout_view import RolloutView
 
 ConfigT = TypeVar("ConfigT", bound=OnPolicyConfig)
 _POPART_RATE = 0.1  # for each rollout

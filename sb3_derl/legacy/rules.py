@@ -15,7 +15,7 @@ from sb3_derl.data.rollout import Sequences
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.exploration.config import DecouplingConfig
 from sb3_derl.exploration.frontier import Frontier
-from sb3_derl.exploration.scheduler import Experience, RewardWeights, Scheduler
+from sb3_derl.exploration.old_scheduler import Experience, RewardWeights, Scheduler
 from sb3_derl.learning.learner import Learner, LossTerm
 from sb3_derl.learning.networks.base import Inputs
 from sb3_derl.legacy.auto_weight import AutoWeight

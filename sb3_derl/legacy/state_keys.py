@@ -7,9 +7,9 @@ import xxhash
 from gymnasium import spaces
 
 from sb3_derl.common.arrays import Observations, leaves
-from sb3_derl.common.cells import Survey
 from sb3_derl.common.spaces import Keys, is_picture, parts
 from sb3_derl.data.transitions import Transitions
+from sb3_derl.states.cells import Survey
 
 _STEPS = 4096  # in which to find the noise
 

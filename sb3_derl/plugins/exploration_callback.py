@@ -10,16 +10,16 @@ from stable_baselines3.common.vec_env import unwrap_vec_wrapper
 
 from sb3_derl.common.settings import names_mistakes
 from sb3_derl.common.spaces import check_spaces
-from sb3_derl.common.states import StateEncoder
 from sb3_derl.data.episodes import EpisodeLog
 from sb3_derl.data.recorder import Recorder, raw_observation_space
-from sb3_derl.diagnostics.coverage import Coverage
 from sb3_derl.diagnostics.facts import facts_of
 from sb3_derl.diagnostics.record import STATE
 from sb3_derl.diagnostics.views import Position
 from sb3_derl.diagnostics.watch import Watch
 from sb3_derl.plugins.callback import shaper_of
 from sb3_derl.plugins.wrapper import VecIntrinsicReward
+from sb3_derl.states.coverage import Coverage
+from sb3_derl.states.encoder import StateEncoder
 
 _BATCH = 256  # steps that are handed on at once
 

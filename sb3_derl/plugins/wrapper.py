@@ -15,11 +15,11 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 from sb3_derl.common.checks import integer, read_numbers
 from sb3_derl.common.settings import names_mistakes
 from sb3_derl.common.spaces import check_spaces
-from sb3_derl.common.storage import File, load_pickle, save_pickle
 from sb3_derl.plugins.shaper import AUTO, Shaper, check_coefs
 from sb3_derl.rewards import IntrinsicReward
 from sb3_derl.rewards.registry import RewardChoice
 from sb3_derl.rewards.scaled import BuiltInReward
+from sb3_derl.saving.files import File, load_pickle, save_pickle
 
 _KIND = "VecIntrinsicReward"
 

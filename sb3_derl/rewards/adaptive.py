@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_derl.common.cells import mixed
 from sb3_derl.common.checks import integer
-from sb3_derl.common.states import StateEncoder
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.scaled import BuiltInReward
 from sb3_derl.rewards.tables import EpisodeTables, HashedCounts
+from sb3_derl.states.cells import mixed
+from sb3_derl.states.encoder import StateEncoder
 
 
 class AdaptiveCount(BuiltInReward):

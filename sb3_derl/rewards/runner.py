@@ -13,10 +13,10 @@ from stable_baselines3.common.logger import Logger
 from sb3_derl.common.arrays import join
 from sb3_derl.common.checks import described, mapping, number, parameters, read_numbers, scheduled
 from sb3_derl.common.returns import discounted_sum
-from sb3_derl.common.storage import check_stamp, stamp, with_tensors, without_tensors
 from sb3_derl.data.transitions import Transitions, join_steps, take_steps
 from sb3_derl.rewards.base import IntrinsicReward
 from sb3_derl.rewards.registry import RewardChoice, auto_choice, checked_reward, is_built_in, name_of, resolve
+from sb3_derl.saving.files import check_stamp, stamp, with_tensors, without_tensors
 
 _KIND = "reward state"
 

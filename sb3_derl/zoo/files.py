@@ -15,7 +15,7 @@ import yaml
 from stable_baselines3.common import base_class, off_policy_algorithm, save_util, utils
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_derl.common.storage import atomic_write, reading
+from sb3_derl.saving.files import atomic_write, reading
 
 CONFIG = "config.yml"
 STATISTICS = "vecnormalize.pkl"

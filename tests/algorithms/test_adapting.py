@@ -8,10 +8,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_derl import DeA2C, DeDQN, DePPO
-from sb3_derl.common.cells import Cells, Survey
 from sb3_derl.exploration.correlated_noise import CorrelatedNoise
 from sb3_derl.legacy.payments import Outcome
 from sb3_derl.legacy.standings import Standings
+from sb3_derl.states.cells import Cells, Survey
 from tests.helpers import PLAIN, Clock, Noise, vec
 
 

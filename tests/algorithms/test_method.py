@@ -14,7 +14,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC
 from sb3_derl.common.returns import CORRECTIONS
 from sb3_derl.exploration.behaviour import Behaviour
-from sb3_derl.exploration.novelty_scheduler import LEAST_SHARE, MOST_SHARE
+from sb3_derl.exploration.scheduler import LEAST_SHARE, MOST_SHARE
 from sb3_derl.learning.on_policy import Batch
 from sb3_derl_envs import Coin, RescaleInputs, RescaleRewards
 from tests.algorithms.test_interface import quick

@@ -17,12 +17,12 @@ from sb3_derl import DeA2C, ExplorationCallback, IntrinsicRewardCallback
 from sb3_derl.cli import main
 from sb3_derl.common.arrays import each
 from sb3_derl.common.spaces import is_picture
-from sb3_derl.common.states import StateEncoder
 from sb3_derl.diagnostics import maps
-from sb3_derl.diagnostics.coverage import Coverage
 from sb3_derl.diagnostics.watch import Watch
 from sb3_derl.experiments.figures import STYLE
 from sb3_derl.experiments.run_report import map_figure
+from sb3_derl.states.coverage import Coverage
+from sb3_derl.states.encoder import StateEncoder
 from sb3_derl_envs import MiniGridOneHot
 from tests.helpers import OBSERVATION_SPACES, Clock, Noise, random_transitions, vec, walk, weights
 

@@ -11,9 +11,9 @@ from gymnasium import spaces
 
 from sb3_derl.common.arrays import flatten, take
 from sb3_derl.common.extractors import FlatFloatsExtractor
-from sb3_derl.common.storage import with_tensors, without_tensors
 from sb3_derl.data.transitions import Transitions, take_steps
 from sb3_derl.rewards import RND, AdaptiveCount, Count, IntrinsicReward, make_reward, register_reward
+from sb3_derl.saving.files import with_tensors, without_tensors
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, REWARDS, VECTOR, NextTime, random_transitions, weights
 
 ACTIONS = ACTION_SPACES["discrete"]

@@ -31,8 +31,8 @@ from sb3_derl import (
     diagnose,
 )
 from sb3_derl.cli import main
-from sb3_derl.common.storage import FORMAT_VERSION
 from sb3_derl.rewards import NovelD
+from sb3_derl.saving.files import FORMAT_VERSION
 from tests.helpers import REWARDS
 
 STEPS = 240

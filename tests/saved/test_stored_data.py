@@ -17,10 +17,10 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from sb3_derl import ExplorationCallback, VecIntrinsicReward, diagnose
 from sb3_derl.cli import main
 from sb3_derl.common.arrays import join
-from sb3_derl.common.storage import FORMAT_VERSION
 from sb3_derl.diagnostics.episode_table import rows_in
 from sb3_derl.diagnostics.record import current
 from sb3_derl.rewards import AdaptiveCount, Count
+from sb3_derl.saving.files import FORMAT_VERSION
 from tests.helpers import weights
 from tests.saved import samples
 from tests.saved.samples import MODELS, REPLAYS, STEPS, callback_for, env_for, facts, numbers, replay_facts

@@ -101,7 +101,7 @@ def test_none_means_no_bonus(word):
 def test_the_next_save_clears_what_a_killed_one_left():
     code = """
 import os
-from sb3_derl.common.storage import atomic_write
+from sb3_derl.saving.files import atomic_write
 with atomic_write("model.zip"):
     os.kill(os.getpid(), 9)
 """

@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_derl.common.arrays import Observations, each
-from sb3_derl.common.cells import Cells, Survey
 from sb3_derl.common.encoding import ActionEncoder
-from sb3_derl.common.pictures import PictureCells
 from sb3_derl.common.spaces import is_picture, parts
+from sb3_derl.states.cells import Cells, Survey
+from sb3_derl.states.pictures import PictureCells
 
 _FINE_AXES = 6
 

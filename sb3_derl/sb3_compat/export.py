@@ -11,9 +11,9 @@ from sb3_derl.common import patch_extractor
 from sb3_derl.common.checks import parameters
 from sb3_derl.common.extractors import PatchExtractor
 from sb3_derl.common.overrides import overridden_methods
-from sb3_derl.common.storage import File, atomic_write
 from sb3_derl.learning.config import stock_defaults
 from sb3_derl.learning.learner import Learner
+from sb3_derl.saving.files import File, atomic_write
 
 
 def export(learner: Learner, path: File, exclude: Any = None, include: Any = None, maskable: bool = False) -> None:

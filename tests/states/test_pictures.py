@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import sb3_derl_envs  # noqa: F401
-from sb3_derl.common.pictures import PictureCells
+from sb3_derl.states.pictures import PictureCells
 
 BATCH = 512
 

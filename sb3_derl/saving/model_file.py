@@ -19,8 +19,8 @@ from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_derl.common.checks import described, mapping, merged, parameters
-from sb3_derl.common.storage import File, atomic_write, check_stamp, reading, stamp
 from sb3_derl.learning.config import PLAIN_DQN
+from sb3_derl.saving.files import File, atomic_write, check_stamp, reading, stamp
 
 COUNTERS = ("num_timesteps", "_total_timesteps", "_episode_num", "_current_progress_remaining")
 EPISODE_LOGS = ("ep_info_buffer", "ep_success_buffer")

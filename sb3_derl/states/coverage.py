@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from sb3_derl.common.arrays import flatten
-from sb3_derl.common.states import StateEncoder
 from sb3_derl.data.transitions import Transitions, join_steps
+from sb3_derl.states.encoder import StateEncoder
 
 _BITS = 22
 _RARE = 2  # visits

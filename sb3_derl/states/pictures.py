@@ -9,7 +9,7 @@ import xxhash
 from gymnasium import spaces
 from torch.nn import functional as F
 
-from sb3_derl.common.cells import Reservoir, goes_with
+from sb3_derl.states.cells import Reservoir, goes_with
 
 _SIDE = 16  # the most pixels along a thumbnail
 _DEVIATIONS = 3.0  # a background pixel may stray this far from its mean, and still count as it

@@ -1,0 +1,1 @@
+"""The stored formats, and the migrations from older ones."""

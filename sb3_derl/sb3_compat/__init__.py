@@ -1,0 +1,1 @@
+"""All that only makes a model look like a stock one."""
