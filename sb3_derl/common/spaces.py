@@ -56,11 +56,6 @@ def magnitudes(space: spaces.Box) -> np.ndarray:
     return np.where((bounds > 0) & (bounds < UNBOUNDED), bounds, 1).astype(np.float32)
 
 
-def is_countable(space: spaces.Space) -> bool:
-    """Whether states recur, at least on a grid: nothing in the space is an image or an unbounded float."""
-    return not any(is_image_space(part) or (is_float(part) and not is_bounded(part)) for part in leaves(parts(space)))
-
-
 class Keys:
     """Turns members of a space into 16-byte digests that are equal when the members are.
 

@@ -12,7 +12,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnvW
 from sb3_derl.common.checks import switch
 from sb3_derl.common.settings import names_mistakes
 from sb3_derl.plugins.fresh import FreshSampler, note_stored_bonuses
-from sb3_derl.plugins.shaper import AUTO, Shaper, check_coefs
+from sb3_derl.plugins.live_state import LiveState
+from sb3_derl.plugins.shaper import Shaper, check_coefs
 from sb3_derl.plugins.wrapper import VecIntrinsicReward
 from sb3_derl.rewards import IntrinsicReward
 from sb3_derl.rewards.registry import RewardChoice, checked_reward
@@ -21,22 +22,10 @@ _STATE = "intrinsic_reward_state"  # the model's attribute, and so a name in sav
 _BATCH = 512  # transitions scored at once on an on-policy host
 
 
-class _LiveState:
-    """Sits on the model, and is saved as the reward's state of that moment, in plain data."""
-
-    __slots__ = ("env", "is_in_use", "shaper")
-
-    def __init__(self, shaper: Shaper, env: Any) -> None:
-        self.shaper, self.env, self.is_in_use = shaper, env, True
-
-    def __reduce__(self) -> tuple[type, tuple]:
-        return dict, (self.shaper.state(),)
-
-
 def shaper_of(model: Any) -> Shaper | None:
     """That of the callback which the model is now training with."""
     state = getattr(model, _STATE, None)
-    return state.shaper if isinstance(state, _LiveState) and state.is_in_use else None
+    return state.owner if isinstance(state, LiveState) and state.owner.is_in_use else None
 
 
 class IntrinsicRewardCallback(BaseCallback):
@@ -63,7 +52,7 @@ class IntrinsicRewardCallback(BaseCallback):
         self,
         intrinsic_reward: RewardChoice = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
-        intrinsic_coef: float | str | Schedule = AUTO,
+        intrinsic_coef: float | str | Schedule = "auto",
         extrinsic_coef: float | Schedule = 1.0,
         verbose: int = 0,
         fresh_bonus: bool = False,
@@ -92,12 +81,13 @@ class IntrinsicRewardCallback(BaseCallback):
 
         shaper = Shaper(env, self._reward, self._reward_kwargs, model.gamma, model.device, model.seed)
         previous = getattr(model, _STATE, None)
-        if isinstance(previous, _LiveState) and previous.env is env and previous.shaper.runner.matches(shaper.runner):
-            shaper = previous.shaper
+        live = previous.owner if isinstance(previous, LiveState) else None
+        if live and live.env is env and live.runner.matches(shaper.runner):
+            shaper = live
         elif previous is not None:
-            shaper.load(previous.shaper.state() if isinstance(previous, _LiveState) else previous, host)
-        self._shaper = shaper
-        self._state = _LiveState(shaper, env)
+            shaper.load(live.state_dict() if live else previous, host)
+        self._shaper, shaper.is_in_use = shaper, True
+        self._state = LiveState(shaper)
         setattr(model, _STATE, self._state)
         self.reward_module = shaper.runner.module
 
@@ -167,7 +157,7 @@ class IntrinsicRewardCallback(BaseCallback):
         return True
 
     def _on_training_end(self) -> None:
-        self._state.is_in_use = False
+        self._shaper.is_in_use = False
 
     def _changes(self) -> tuple[np.ndarray, np.ndarray]:
         end = self.model._total_timesteps

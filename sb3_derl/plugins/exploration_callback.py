@@ -17,23 +17,12 @@ from sb3_derl.diagnostics.record import STATE
 from sb3_derl.diagnostics.views import Position
 from sb3_derl.diagnostics.watch import Watch
 from sb3_derl.plugins.callback import shaper_of
+from sb3_derl.plugins.live_state import LiveState
 from sb3_derl.plugins.wrapper import VecIntrinsicReward
 from sb3_derl.states.coverage import Coverage
 from sb3_derl.states.encoder import StateEncoder
 
 _BATCH = 256  # steps that are handed on at once
-
-
-class _LiveState:
-    """Sits on the model, and is saved as the plain data of that moment."""
-
-    __slots__ = ("state_dict", "watch")
-
-    def __init__(self, watch: Watch) -> None:
-        self.watch, self.state_dict = watch, watch.state_dict
-
-    def __reduce__(self) -> tuple[type, tuple]:
-        return dict, (self.state_dict(),)
 
 
 class ExplorationCallback(BaseCallback):
@@ -72,7 +61,7 @@ class ExplorationCallback(BaseCallback):
         self._watch = Watch(space, env.num_envs, coverage, model.num_timesteps)
         if previous is not None:
             self._watch.load_state_dict(previous if isinstance(previous, dict) else previous.state_dict())
-        setattr(model, STATE, _LiveState(self._watch))
+        setattr(model, STATE, LiveState(self._watch))
         self._watch.look_at(self._position)
         self._watch.start(env)
         self._watch.listen(self.logger)

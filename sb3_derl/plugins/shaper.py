@@ -11,18 +11,11 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_derl.common.arrays import Observations
 from sb3_derl.common.checks import scheduled
 from sb3_derl.data.recorder import Recorder, raw_observation_space
-from sb3_derl.legacy.plugin_weight import LegacyWeight
 from sb3_derl.rewards.bonus_scale import BonusScale
 from sb3_derl.rewards.registry import RewardChoice
 from sb3_derl.rewards.runner import RewardRunner
+from sb3_derl.saving.migrations.rewards import reward_state
 
-
-class _Unstated(str):
-    """A default that can be told from the same value, passed."""
-
-
-#: The plugins' default ``intrinsic_coef``. A state saved by version 1.0 goes on with that release's default, 1.
-AUTO = _Unstated("auto")
 #: One agent cannot tell a trap from the best that there is, so it explores first and then keeps to the task: between
 #: these shares of a call of ``learn`` that remain, the automatic weight falls to that share of itself.
 FADE = (0.1, 0.4)
@@ -30,7 +23,7 @@ LAST_WEIGHT = 0.02
 
 
 def check_coefs(plugin: Any) -> None:
-    scheduled("intrinsic_coef", 0.0 if plugin.intrinsic_coef == AUTO else plugin.intrinsic_coef, 1.0)
+    scheduled("intrinsic_coef", 0.0 if plugin.intrinsic_coef == "auto" else plugin.intrinsic_coef, 1.0)
     scheduled("extrinsic_coef", plugin.extrinsic_coef, 1.0)
 
 
@@ -48,15 +41,16 @@ class Shaper:
         device: th.device | str,
         seed: int | None,
     ) -> None:
-        self._env = env
+        self.env = env
         self.space = space = raw_observation_space(env)
         self.runner = RewardRunner(reward, kwargs, space, env.action_space, env.num_envs, gamma, device, seed)
-        self._scale: BonusScale | LegacyWeight = BonusScale()
-        self._predates_auto = False
+        self._scale = BonusScale()
         #: The latest weights of the bonus and of the task reward, and what is taken off the bonus first.
         self.intrinsic_coef, self.extrinsic_coef, self.centre = 0.0, 1.0, 0.0
         self.last_observations: Observations = None
         self.is_automatic = False
+        #: A callback is now training a model with it.
+        self.is_in_use = False
         #: Is given the raw steps, their infos and their bonus.
         self.listener: Callable[..., None] | None = None
 
@@ -65,7 +59,7 @@ class Shaper:
         self._scale.restart()
 
     def start(self, observations: Observations, timestep: int) -> None:
-        self.recorder = Recorder(self._env, observations, timestep)
+        self.recorder = Recorder(self.env, observations, timestep)
 
     def changes(
         self, plugin: Any, progress_remaining: float, call_remaining: float, on_raw: bool = False
@@ -77,13 +71,10 @@ class Shaper:
         """
         seen, raw = self.recorder.take()
         bonus, coef = self.runner.bonus(raw), plugin.intrinsic_coef
-        coef = 1.0 if coef is AUTO and self._predates_auto else coef
-        self.is_automatic = coef == AUTO
+        self.is_automatic = coef == "auto"
         if self.is_automatic:
             self._scale.observe(raw, (raw if on_raw else seen).rewards, bonus, self.runner.gamma)
-            self.intrinsic_coef = self._scale.weight
-            if isinstance(self._scale, BonusScale):
-                self.intrinsic_coef *= float(np.interp(call_remaining, FADE, (LAST_WEIGHT, 1)))
+            self.intrinsic_coef = self._scale.weight * float(np.interp(call_remaining, FADE, (LAST_WEIGHT, 1)))
             self.centre = self._scale.centre
         else:
             self.intrinsic_coef, self.centre = scheduled("intrinsic_coef", coef, progress_remaining), 0.0
@@ -104,17 +95,10 @@ class Shaper:
     def record(self, logger: Logger) -> None:
         self.runner.record(logger, self.intrinsic_coef)
 
-    def state(self) -> dict[str, Any]:
-        if self._predates_auto:
-            return self.runner.state()
-        scale = self._scale.state_dict()
-        return self.runner.state() | (scale if isinstance(self._scale, LegacyWeight) else {"bonus_scale": scale})
+    def state_dict(self) -> dict[str, Any]:
+        return self.runner.state() | {"bonus_scale": self._scale.state_dict()}
 
     def load(self, state: dict[str, Any], source: Any) -> None:
         self.runner.load(state, source)
-        self._predates_auto = not {"bonus_scale", "auto_weight"} & state.keys()
-        if "auto_weight" in state:
-            self._scale = LegacyWeight(self._env.num_envs, state)
-        elif "bonus_scale" in state:
-            self._scale = BonusScale()
-            self._scale.load_state_dict(state["bonus_scale"])
+        if scale := reward_state(state).get("bonus_scale"):
+            self._scale.load_state_dict(scale)

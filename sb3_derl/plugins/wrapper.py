@@ -15,11 +15,12 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 from sb3_derl.common.checks import integer, read_numbers
 from sb3_derl.common.settings import names_mistakes
 from sb3_derl.common.spaces import check_spaces
-from sb3_derl.plugins.shaper import AUTO, Shaper, check_coefs
+from sb3_derl.plugins.shaper import Shaper, check_coefs
 from sb3_derl.rewards import IntrinsicReward
 from sb3_derl.rewards.registry import RewardChoice
 from sb3_derl.rewards.scaled import BuiltInReward
 from sb3_derl.saving.files import File, load_pickle, save_pickle
+from sb3_derl.saving.migrations.rewards import reward_settings
 
 _KIND = "VecIntrinsicReward"
 
@@ -45,7 +46,7 @@ class VecIntrinsicReward(VecEnvWrapper):
         venv: VecEnv | gym.Env,
         intrinsic_reward: RewardChoice = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
-        intrinsic_coef: float | str | Schedule = AUTO,
+        intrinsic_coef: float | str | Schedule = "auto",
         extrinsic_coef: float | Schedule = 1.0,
         *,
         total_timesteps: int | None = None,
@@ -126,20 +127,20 @@ class VecIntrinsicReward(VecEnvWrapper):
         settings = {
             "intrinsic_reward": reward,
             "intrinsic_reward_kwargs": kwargs,
-            "intrinsic_coef": "auto" if self.intrinsic_coef is AUTO else self.intrinsic_coef,
+            "intrinsic_coef": self.intrinsic_coef,
             "extrinsic_coef": self.extrinsic_coef,
             "total_timesteps": self.total_timesteps,
             "gamma": gamma,
             "training": self.training,
         }
-        content = {"settings": settings, "num_timesteps": self.num_timesteps, "reward": self.shaper.state()}
+        content = {"settings": settings, "num_timesteps": self.num_timesteps, "reward": self.shaper.state_dict()}
         save_pickle(save_path, _KIND, content)
 
     @classmethod
     def load(cls, load_path: File, venv: VecEnv | gym.Env, **kwargs: Any) -> "VecIntrinsicReward":
         """Wrap ``venv`` as the saved wrapper did, and carry on. ``kwargs`` replace saved settings."""
         saved = load_pickle(load_path, _KIND)
-        wrapper = cls(venv, **{**saved["settings"], **kwargs})
+        wrapper = cls(venv, **{**reward_settings(saved["settings"], saved["reward"]), **kwargs})
         wrapper.load_reward(load_path)
         wrapper.num_timesteps = saved["num_timesteps"]
         return wrapper

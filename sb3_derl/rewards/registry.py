@@ -4,17 +4,13 @@ from typing import Any
 
 from gymnasium import spaces
 
-from sb3_derl.common.arrays import leaves
-from sb3_derl.common.checks import canonical, check_arguments, choice, parameters
-from sb3_derl.common.spaces import check_spaces, is_countable, is_picture, parts
+from sb3_derl.common.checks import canonical, check_arguments, choice
 from sb3_derl.rewards.base import IntrinsicReward
-from sb3_derl.rewards.selection import Selection
 
 #: A registered name, ``"auto"``, or a class.
 RewardChoice = str | type[IntrinsicReward]
 
 _REWARDS: dict[str, type[IntrinsicReward]] = {}
-_AUTO_BINS = 16
 
 
 def register_reward(name: str, cls: type[IntrinsicReward]) -> None:
@@ -48,21 +44,12 @@ def is_built_in(reward: RewardChoice) -> bool:
     )
 
 
-def auto_choice(
-    observation_space: spaces.Space, action_space: spaces.Space, settings: dict[str, Any]
-) -> tuple[str, dict[str, Any]]:
-    """The name and the settings that ``"auto"`` stands for, given the user's own ``settings``."""
-    check_spaces(observation_space, action_space)
-    defaults: dict[str, Any] = {}
+def auto_choice(observation_space: spaces.Space) -> tuple[str, dict[str, Any]]:
+    """The name and the settings that ``"auto"`` stands for."""
     keys = set(observation_space.spaces) if isinstance(observation_space, spaces.Dict) else set()
     if keys >= {"achieved_goal", "desired_goal"}:  # a goal that the environment sets is nothing that the agent found
-        defaults["inputs"] = sorted(keys - {"desired_goal"})
-    if settings.keys() <= parameters(_REWARDS["adaptive_count"])[0].keys():
-        return "adaptive_count", defaults
-    space = Selection(observation_space, settings.get("inputs")).space
-    if any(map(is_picture, leaves(parts(space)))) or not is_countable(space):
-        return "rnd", defaults
-    return "count", {**defaults, "bins": _AUTO_BINS, "count_actions": isinstance(action_space, spaces.Discrete)}
+        return "adaptive_count", {"inputs": sorted(keys - {"desired_goal"})}
+    return "adaptive_count", {}
 
 
 def resolve(
@@ -87,5 +74,5 @@ def make_reward(
     name: RewardChoice, observation_space: spaces.Space, action_space: spaces.Space, n_envs: int, **kwargs: Any
 ) -> IntrinsicReward:
     """Build a reward from its name or class. ``kwargs`` go to its constructor."""
-    cls, kwargs = resolve(name, kwargs, auto_choice(observation_space, action_space, kwargs))
+    cls, kwargs = resolve(name, kwargs, auto_choice(observation_space))
     return cls(observation_space, action_space, n_envs, **kwargs)

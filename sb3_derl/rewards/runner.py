@@ -17,6 +17,7 @@ from sb3_derl.data.transitions import Transitions, join_steps, take_steps
 from sb3_derl.rewards.base import IntrinsicReward
 from sb3_derl.rewards.registry import RewardChoice, auto_choice, checked_reward, is_built_in, name_of, resolve
 from sb3_derl.saving.files import check_stamp, stamp, with_tensors, without_tensors
+from sb3_derl.saving.migrations.rewards import reward_state
 
 _KIND = "reward state"
 
@@ -60,7 +61,7 @@ class RewardRunner:
         self._chosen = checked_reward(reward) == "auto"
         self._arguments = observation_space, action_space, n_envs
         self._offered = {"device": device, "seed": seed}
-        self._build(auto_choice(observation_space, action_space, self._choice[1] if self._chosen else {}))
+        self._build(auto_choice(observation_space))
         self.gamma = number("gamma", gamma, 0, 1)
         self._window: list[Transitions] = []
         self._window_steps = 0
@@ -165,8 +166,8 @@ class RewardRunner:
         return stamp(_KIND, {"name": self.name, "settings": self.settings, "auto": self._auto, "state": state})
 
     def load(self, saved: dict[str, Any], source: Any) -> None:
-        check_stamp(saved, _KIND, source)
-        if self._chosen and saved["auto"] not in (None, self._auto):  # the rule has changed since
+        saved = reward_state(check_stamp(saved, _KIND, source))
+        if self._chosen and saved["auto"] not in (None, self._auto):  # "auto" carries on with what it chose
             self._build(saved["auto"])
         if (saved["name"], saved["settings"]) != (self.name, self.settings):
             raise ValueError(

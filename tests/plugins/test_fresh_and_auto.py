@@ -1,6 +1,5 @@
 """`fresh_bonus=True`, and `intrinsic_coef="auto"`."""
 
-import numpy as np
 import pytest
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3, HerReplayBuffer
 from stable_baselines3.common.callbacks import ConvertCallback
@@ -8,9 +7,7 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_derl import IntrinsicRewardCallback, VecIntrinsicReward
-from sb3_derl.data.transitions import Transitions
-from sb3_derl.legacy.auto_weight import AutoWeight
-from sb3_derl.legacy.payments import Payments
+from sb3_derl.saving.files import load_pickle, save_pickle
 from tests.helpers import ACTION_SPACES, ROOT, Clock, NextTime, Noise, python, vec, weights
 from tests.plugins.test_plugins import host
 from tests.saved.samples import env_for
@@ -77,49 +74,6 @@ def test_relabelled_steps_get_the_bonus_too():
     assert model.replay_buffer.sample(50).rewards.min() > 0
 
 
-def episodes(*rewards, terminated=True, actions=None):
-    flat = np.concatenate(rewards, dtype=np.float32)[:, None]
-    ends = np.isin(np.arange(len(flat)), np.cumsum([len(own) for own in rewards]) - 1)[:, None]
-    stops = np.zeros_like(ends)
-    stops[ends] = terminated
-    return Transitions(flat, np.zeros(flat.shape) if actions is None else actions, flat, flat, stops, ends & ~stops)
-
-
-EFFORT = np.random.default_rng(0).uniform(-1, 1, (600, 1, 1))
-
-
-@pytest.mark.parametrize(
-    ("steps", "rewarded"),
-    [
-        (episodes([0] * 5, [0, 0, 1], [0, -0.01, 0], [-0.01] * 2), [False, True, False, False]),
-        (episodes([-1] * 9, [-1] * 5, [-1, -1, 0], [-1, -100], terminated=[0, 1, 1, 1]), [False, True, True, False]),
-        (episodes([1] * 9, [1] * 20, [1] * 5), [False, True, False]),
-        (episodes([0.1] * 20, [0.1] * 19 + [5], terminated=False), [False, True]),
-        (episodes(*-0.1 * EFFORT.reshape(2, -1) ** 2, terminated=False, actions=EFFORT), [False, False]),
-        (episodes(*-np.abs(EFFORT[::-1].reshape(2, -1)), terminated=False, actions=EFFORT), [True, True]),
-    ],
-    ids=["sparse", "step cost", "survival", "living wage", "cost of effort", "dense cost"],
-)
-def test_which_episodes_count_as_rewarded(steps, rewarded):
-    assert [outcome.rewarded for outcome in Payments(1).add(steps)] == rewarded
-
-
-def weight_after(steps, bonus_scale=1.0):
-    auto = AutoWeight(1)
-    auto.observe(
-        steps, steps.rewards, bonus_scale * np.resize([1.0, -1.0], steps.rewards.shape), 0.0, Payments(1).add(steps)
-    )
-    return auto.weight(0.3, 0.0)
-
-
-def test_the_weight_follows_the_stake_and_the_bonuss_size_and_fades_once_the_task_pays():
-    barren, paying = [[0] * 4] * 200, [[0, 0, 0, 50]]
-    first = weight_after(episodes(*barren))
-    assert weight_after(episodes(*barren), 10) == pytest.approx(first / 10)
-    assert weight_after(episodes(*barren, *paying)) == pytest.approx(50 * first * 0.98**2)
-    assert weight_after(episodes(*barren, *paying * 200)) < 0.02 * first
-
-
 @pytest.mark.parametrize("plugin", ["callback", "wrapper"])
 def test_auto_is_the_default_centres_the_bonus_and_is_saved(plugin, tmp_path):
     env = VecIntrinsicReward(vec(Clock), NextTime) if plugin == "wrapper" else vec(Clock)
@@ -161,9 +115,23 @@ def test_a_loop_over_calls_of_one_rollout_keeps_the_whole_bonus():
     assert callback._shaper.intrinsic_coef == callback._shaper._scale.weight > 0
 
 
-def test_a_model_saved_by_version_1_0_keeps_that_releases_default_weight():
-    def coef(**kwargs):
-        model = PPO.load(ROOT / "tests/saved/1/ppo", env_for("ppo"))
-        return model.learn(16, IntrinsicRewardCallback(**kwargs), None).logger.name_to_value["intrinsic/coef"]
+def test_the_weight_of_format_2_carries_on_by_todays_rule():
+    model = PPO.load(ROOT / "tests/saved/2/ppo", env_for("ppo"))
+    old, callback = model.intrinsic_reward_state["auto_weight"], IntrinsicRewardCallback()
+    callback.init_callback(model)
+    scale = callback._shaper._scale
+    assert scale.centre == old["centre"] != 0 and scale.weight > 0
+    assert model.learn(16, callback, None).logger.name_to_value["intrinsic/coef"] > 0
 
-    assert coef() == 1 != coef(intrinsic_coef="auto")
+
+def test_a_saved_wrapper_whose_settings_are_no_longer_taken_opens(tmp_path):
+    def reopened(wrapper, reward, kwargs, **state):
+        wrapper.save(tmp_path / "saved")
+        saved = load_pickle(tmp_path / "saved", "VecIntrinsicReward")
+        saved["settings"] |= {"intrinsic_reward": reward, "intrinsic_reward_kwargs": kwargs}
+        saved["reward"] |= state
+        save_pickle(tmp_path / "saved", "VecIntrinsicReward", saved)
+        return VecIntrinsicReward.load(tmp_path / "saved", vec(Clock)).reward_module
+
+    rate = {"learning_rate": 0.5}
+    assert reopened(VecIntrinsicReward(vec(Clock), "rnd", rate), "auto", rate, auto=("rnd", {})).learning_rate == 0.5

@@ -208,15 +208,13 @@ print(model.rollout_buffer.rewards[0, 0] ** -2)
 def test_episodic_memory_survives_a_pause_but_not_a_reset():
     class Still(Clock):
         def step(self, action):
-            return np.zeros(1, np.float32), 0.0, False, False, {}
+            return np.ones(1, np.float32), 0.0, False, False, {}
 
     model, first = host(A2C, vec(Still, 1)), []
     for reset in (True, False, True):
-        model.learn(
-            6, IntrinsicRewardCallback("episodic_count", {"first_visit_only": False}, 1), reset_num_timesteps=reset
-        )
+        model.learn(6, IntrinsicRewardCallback("episodic_count", None, 1), reset_num_timesteps=reset)
         first.append(model.rollout_buffer.rewards[0, 0])
-    assert first == pytest.approx([2**-0.5, 8**-0.5, 2**-0.5])
+    assert first == [1, 0, 1]
 
 
 def test_the_wrapper_saves_loads_and_switches_off(tmp_path):

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from sb3_derl.common.arrays import flatten, take
 from sb3_derl.common.extractors import FlatFloatsExtractor
 from sb3_derl.data.transitions import Transitions, take_steps
-from sb3_derl.rewards import RND, AdaptiveCount, Count, IntrinsicReward, make_reward, register_reward
+from sb3_derl.rewards import AdaptiveCount, IntrinsicReward, make_reward, register_reward
 from sb3_derl.saving.files import with_tensors, without_tensors
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, REWARDS, VECTOR, NextTime, random_transitions, weights
 
@@ -149,9 +149,9 @@ def test_auto_is_one_reward_in_every_space(space):
     assert type(make_reward("auto", OBSERVATION_SPACES[space], ACTIONS, 1)) is AdaptiveCount
 
 
-def test_auto_with_the_settings_of_count_or_rnd_is_that_reward():
-    assert type(make_reward("auto", VECTOR, ACTIONS, 1, increment=2)) is Count
-    assert type(make_reward("auto", OBSERVATION_SPACES["float64"], ACTIONS, 1, learning_rate=0.1)) is RND
+def test_auto_takes_the_settings_of_adaptive_count_alone():
+    with pytest.raises(ValueError, match="Unknown adaptive_count setting 'learning_rate'"):
+        make_reward("auto", VECTOR, ACTIONS, 1, learning_rate=0.1)
     assert type(make_reward("auto", OBSERVATION_SPACES["dict"], ACTIONS, 1, inputs=["vector"])) is AdaptiveCount
 
 

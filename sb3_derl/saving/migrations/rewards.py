@@ -1,0 +1,29 @@
+"""A reward's settings and state, from any format to today's. Today's pass through as they are."""
+
+from typing import Any
+
+
+def reward_settings(settings: dict[str, Any], state: dict[str, Any] | None) -> dict[str, Any]:
+    """The arguments of a model or a wrapper, whose reward was saved as ``state``."""
+    if state is None:
+        return settings
+    reward, kwargs = settings["intrinsic_reward"], settings["intrinsic_reward_kwargs"] or {}
+    if state["auto"] and state["name"] != "adaptive_count":  # "auto" could stand for count or rnd, up to format 3
+        reward, kwargs = state["name"], {**state["auto"][1], **kwargs}
+    return {**settings, "intrinsic_reward": reward, "intrinsic_reward_kwargs": kwargs or None}
+
+
+def reward_state(state: dict[str, Any]) -> dict[str, Any]:
+    """The state of a ``RewardRunner``, or of a plugin, which also has the weight of its bonus."""
+    state = dict(state)
+    if "auto_weight" in state:  # a plugin's, in format 2
+        del state["payments"]
+        old = state.pop("auto_weight")
+        state["bonus_scale"] = {
+            "centre": old["centre"],
+            "_steps": old["_steps"],
+            "_variance": old["_spread"],
+            "_largest_variance": old["_most_spread"],
+            "_largest_return": old["_unit"] * max(old["_costs"], abs(old["_paid"])),
+        }
+    return state
