@@ -15,6 +15,8 @@ _CELLS_ACROSS = 12
 _ENOUGH_CHANGES = 64
 _MOST_TESTED = 512
 _WIDE = 64
+_FAR = 2.0  # times the range of the other values
+_LAST_CELL = 2.0**40
 _SIGNIFICANT = 5.0  # standard errors
 
 
@@ -87,7 +89,8 @@ class Survey:
         self._sample.clear()
 
     def _fit(self, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> None:
-        low, high = after.min(axis=0), after.max(axis=0)
+        low, high = usual_range(after)
+        before, after = before.clip(low, high), after.clip(low, high)
         varying = (high > low).nonzero()[0]
         ordered = np.sort(after[:, varying], axis=0)
         levels = 1 + (ordered[1:] != ordered[:-1]).sum(axis=0)
@@ -120,6 +123,18 @@ class Survey:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.is_noise, self.widths, self._fit_at = state["is_noise"], state["widths"], state["fit_at"]
         self._sample.clear()
+
+
+def usual_range(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's least and greatest value, but for odd ones: those of a hundredth that lie far beyond all others."""
+    ordered = np.sort(rows, axis=0)
+    n_odd = len(rows) // 100
+    low, high = ordered[n_odd], ordered[-1 - n_odd]
+    reach = np.where(high > low, _FAR * (high - low), 0)
+    is_usual = (ordered >= low - reach) & (ordered <= high + reach)
+    # Where nearly all values are the same, the others are all that there is to see, so only single ones are left out.
+    low, high = np.where(high > low, [low, high], ordered[[min(1, n_odd), -1 - min(1, n_odd)]])
+    return np.where(is_usual, ordered, low).min(axis=0), np.where(is_usual, ordered, high).max(axis=0)
 
 
 def goes_with(effects: np.ndarray, causes: np.ndarray) -> np.ndarray:
@@ -185,6 +200,7 @@ class Cells:
         if self._is_exact:
             keys += self._exact(rows)[:, None]
         if self._axes.size:
-            cells = np.floor(rows[:, self._axes] * self._scales + self._offsets).astype(np.int64).view(np.uint64)
+            places = (rows[:, self._axes] * self._scales + self._offsets).clip(-_LAST_CELL, _LAST_CELL)
+            cells = np.floor(places).astype(np.int64).view(np.uint64)
             keys += np.einsum("ijk,jk->ij", cells, self._factors)
         return mixed(keys)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_derl.common.arrays import Observations, each
+from sb3_derl.common.arrays import Observations, each, leaves
 from sb3_derl.common.encoding import ActionEncoder
 from sb3_derl.common.spaces import is_picture, parts
 from sb3_derl.states.cells import Cells, Survey
@@ -45,6 +45,8 @@ class StateEncoder:
         self.pictures: dict[str, PictureCells] = {key: cells for key, cells in by_key.items() if cells}
         numbered = each(lambda part, cells: spaces.Discrete(2**24) if cells else part, parts(space), self._pictures)
         self.survey = Survey(spaces.Dict(numbered) if isinstance(numbered, dict) else numbered, rng)
+        is_number = [cells is not None for cells in leaves(self._pictures)]
+        self._is_picture = np.repeat(is_number, [int(np.prod(part.shape)) for part in leaves(numbered)])
         self._coarse = Cells(self.survey, n_grids, n_axes)
         self._fine = Cells(self.survey, 1, _FINE_AXES)
         #: Rises whenever states get other keys.
@@ -54,6 +56,11 @@ class StateEncoder:
     def is_exact(self) -> bool:
         """Whether no input is continuous, so that there is one key for each state."""
         return not self.survey.widths.any()
+
+    @property
+    def bystanders(self) -> np.ndarray:
+        """Which inputs now make no new state. Pictures are left out, and a Discrete input is one, not a one-hot."""
+        return self.survey.is_noise[~self._is_picture]
 
     def _numbered(self, observations: Observations) -> Observations:
         if not self.pictures:

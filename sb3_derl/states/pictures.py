@@ -4,10 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
-import torch as th
 import xxhash
 from gymnasium import spaces
-from torch.nn import functional as F
 
 from sb3_derl.states.cells import Reservoir, goes_with
 
@@ -17,6 +15,7 @@ _RADIUS = 0.5  # of a cell, squared, as a share of the squared distance of an av
 _MOST_CELLS = 4096
 _MOST_WAITING = 1024  # pictures that have not yet recurred
 _SAMPLE = 2048
+_LARGEST = 1e15  # of a thumbnail's pixels, so that squared distances stay finite
 _UNKNOWN = 2**23  # numbers from here on stand for pictures that are in no cell. float32 holds them exactly
 
 
@@ -32,11 +31,11 @@ class PictureCells:
 
     def __init__(self, space: spaces.Box, rng: np.random.Generator) -> None:
         self._shape = space.shape
-        self._is_channels_last = space.shape[2] < space.shape[0]
-        depth, *sides = np.roll(space.shape, int(self._is_channels_last)).tolist()
-        # Of stacked frames, grey or in colour, the newest comes last.
-        self._depth = 1 if depth % 3 else 3
-        self._block = [math.ceil(side / _SIDE) for side in sides]
+        first, middle, last = space.shape
+        self._is_channels_last = first == middle or (middle != last and last < first)
+        self._depth, *sides = np.roll(space.shape, int(self._is_channels_last)).tolist()
+        self._rows, self._columns = (_blocks(side) for side in sides)
+        self._areas = np.outer(self._rows.sum(axis=1), self._columns.sum(axis=1))
         size = self.thumbnails(np.zeros((1, *space.shape), space.dtype)).shape[1]
         self._sample = Reservoir(_SAMPLE, rng)
         self._fit_at = 0
@@ -48,8 +47,9 @@ class PictureCells:
 
     def thumbnails(self, pictures: np.ndarray) -> np.ndarray:
         pictures = pictures.reshape(-1, *self._shape)
-        newest = (np.moveaxis(pictures, -1, 1) if self._is_channels_last else pictures)[:, -self._depth :]
-        return F.avg_pool2d(th.from_numpy(newest.astype(np.float32)), self._block, ceil_mode=True).flatten(1).numpy()
+        planes = (np.moveaxis(pictures, -1, 1) if self._is_channels_last else pictures).astype(np.float32, order="C")
+        means = self._rows @ planes @ self._columns.T / self._areas
+        return means.reshape(len(means), self._depth * self._areas.size).clip(-_LARGEST, _LARGEST)
 
     def _foreground(self, thumbnails: np.ndarray) -> np.ndarray:
         deviations = thumbnails - self._mean
@@ -114,12 +114,22 @@ class PictureCells:
         return (is_due or is_full) and is_renumbered
 
     def _fit(self, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> None:
+        sizes = np.square(after - before).sum(axis=1)
+        is_usual = sizes <= np.sort(sizes)[max(-3 - len(sizes) // 100, -len(sizes))]  # an odd frame makes two odd steps
+        before, actions, after = before[is_usual], actions[is_usual], after[is_usual]
         changes = after - before
         is_controlled = goes_with(changes, actions) | goes_with(np.abs(changes), actions)
         self._mean = after.mean(axis=0)
         self._tolerance = np.where(is_controlled, 0, _DEVIATIONS * after.std(axis=0)).astype(np.float32)
+        self._tolerance[np.repeat(self._earlier_frames(before, after), self._areas.size)] = np.inf
         steps = self._foreground(after) - self._foreground(before)
         self._radius = _RADIUS * float(np.square(steps).sum(axis=1).mean())
+
+    def _earlier_frames(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """Which channels belong to a stack's earlier frames: at each step, they show what another channel has shown."""
+        before, after = (rows.reshape(len(rows), self._depth, -1) for rows in (before, after))
+        is_copy = np.array([(after[:, [own]] == before).all(axis=(0, 2)) for own in range(self._depth)])
+        return np.asarray(is_copy.any(axis=1) & ~is_copy.diagonal())
 
     def _recur(self, thumbnails: np.ndarray) -> np.ndarray:
         """Whether each lies within a cell's radius of an earlier one that is waiting. They join those."""
@@ -152,13 +162,20 @@ class PictureCells:
         return {**fit, **cells, "fit_at": self._fit_at - self._sample.count}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._mean = state["mean"]
-        self._tolerance = state["tolerance"]
+        missing = len(self._mean) - len(state["mean"])
+        self._mean = np.pad(state["mean"], (missing, 0))
+        self._tolerance = np.pad(state["tolerance"], (missing, 0), constant_values=np.inf)
         self._radius = state["radius"]
         self._fit_at = state["fit_at"]
         self._sample.clear()
         self._waiting = self._waiting[:0]
-        self._set_cells(state["thumbnails"], state["visits"])
+        self._set_cells(np.pad(state["thumbnails"], ((0, 0), (missing, 0))), state["visits"])
+
+
+def _blocks(side: int) -> np.ndarray:
+    """``[blocks, side]``: 1 where a pixel belongs to a block of the thumbnail."""
+    blocks = np.arange(side) // math.ceil(side / _SIDE)
+    return np.asarray(np.unique(blocks)[:, None] == blocks, np.float32)
 
 
 def _squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:

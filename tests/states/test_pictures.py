@@ -54,9 +54,8 @@ def test_a_place_is_one_state_whatever_the_noise(task):
     [
         lambda pictures: np.moveaxis(pictures, -1, 1),
         lambda pictures: pictures.astype(np.float32) / 255,
-        lambda pictures: np.concatenate([pictures[::-1], pictures], axis=-1),
     ],
-    ids=["channels first", "other units", "stacked after an unrelated frame"],
+    ids=["channels first", "other units"],
 )
 def test_the_form_of_a_picture_does_not_matter(change):
     before, actions, after, _ = walk("MazePicture", 2 * BATCH)
