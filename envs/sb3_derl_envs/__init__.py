@@ -4,10 +4,13 @@ from functools import partial
 
 import gymnasium as gym
 
+from sb3_derl_envs.bystanders import Bystanders
 from sb3_derl_envs.deep_sea import DeepSea
 from sb3_derl_envs.distractions import Distract, NoisyBackground, ObjectPatch, PixelNoise, RandomBoxes
+from sb3_derl_envs.drawn import Drawn
 from sb3_derl_envs.field import TASKS
 from sb3_derl_envs.hallway import Hallway
+from sb3_derl_envs.hazards import Gate, Wind
 from sb3_derl_envs.maze import Maze
 from sb3_derl_envs.minigrid_view import MiniGridOneHot
 from sb3_derl_envs.noisy_television import NoisyTelevision
@@ -16,9 +19,12 @@ from sb3_derl_envs.wrappers import ActionRepeat, Coin, NoisyInputs, NoisyRewards
 
 __all__ = [
     "ActionRepeat",
+    "Bystanders",
     "Coin",
     "DeepSea",
     "Distract",
+    "Drawn",
+    "Gate",
     "Hallway",
     "Maze",
     "MiniGridOneHot",
@@ -32,6 +38,7 @@ __all__ = [
     "RescaleInputs",
     "RescaleRewards",
     "TreasureHunt",
+    "Wind",
 ]
 
 
@@ -49,6 +56,7 @@ def _register() -> None:
     register("Maze-v0", "sb3_derl_envs:Maze")
     register("NoisyTelevision-v0", "sb3_derl_envs:NoisyTelevision")
     register("TreasureHunt-v0", "sb3_derl_envs:TreasureHunt", max_episode_steps=500)
+    register("field/Drawn-v0", "sb3_derl_envs:Drawn")
     for name, (builder, kwargs) in TASKS.items():
         register(f"field/{name}-v0", f"sb3_derl_envs.field:{builder}", kwargs=kwargs, order_enforce=False)
 

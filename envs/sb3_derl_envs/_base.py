@@ -25,6 +25,16 @@ def finite_number(name: str, value: Any, low: float = -math.inf, high: float = m
     return float(value)
 
 
+def is_picture(space: spaces.Space, wrapper: str) -> bool:
+    """Whether observations are pictures. Raise unless they are that or vectors."""
+    if isinstance(space, spaces.Box):
+        if len(space.shape) == 1:
+            return False
+        if len(space.shape) == 3 and space.dtype == np.uint8 and space.shape[2] <= min(space.shape[:2]):
+            return True
+    raise ValueError(f"{wrapper} needs vectors, or uint8 pictures with their channels last, not {space}")
+
+
 def enlarge(picture: np.ndarray, longest_side: int = 400) -> np.ndarray:
     """Repeat the pixels of a small picture until it is comfortable to look at."""
     scale = max(longest_side // max(picture.shape[:2]), 1)

@@ -63,7 +63,7 @@ def _carve(size: int, rng: np.random.Generator) -> np.ndarray:
     return is_wall
 
 
-def _generate(size: int, goal_distance: int, decoy_distance: int, rng: np.random.Generator) -> Layout:
+def generate(size: int, goal_distance: int, decoy_distance: int, rng: np.random.Generator) -> Layout:
     for _ in range(_ATTEMPTS):
         is_wall = _carve(size, rng)
         row, column = (2 * rng.integers(size // 2, size=2) + 1).tolist()
@@ -147,7 +147,7 @@ class Maze(GridEnv):
             raise ValueError("television needs a flat observation, not a picture")
 
         rng = np.random.default_rng(whole_number("layout_seed", layout_seed, 0, 2**32 - 1))
-        self.layout = _generate(
+        self.layout = generate(
             self.size, self.goal_distance, whole_number("decoy_distance", decoy_distance, 1, area), rng
         )
         self._readings = rng.standard_normal((self.size, self.size, _SENSORS), dtype=np.float32)

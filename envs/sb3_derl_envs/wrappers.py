@@ -59,15 +59,21 @@ class Coin(gym.Wrapper, gym.utils.RecordConstructorArgs):
     :param env: any environment.
     :param is_found: takes an observation, and says whether the coin is there.
     :param reward: what the coin pays.
+    :param ends_episode: whether taking it ends the episode, which makes it a decoy.
     """
 
-    def __init__(self, env: gym.Env, is_found: Callable[[Any], bool], reward: float = 0.05) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self, is_found=is_found, reward=reward, _disable_deepcopy=True)
+    def __init__(
+        self, env: gym.Env, is_found: Callable[[Any], bool], reward: float = 0.05, ends_episode: bool = False
+    ) -> None:
+        gym.utils.RecordConstructorArgs.__init__(
+            self, is_found=is_found, reward=reward, ends_episode=ends_episode, _disable_deepcopy=True
+        )
         gym.Wrapper.__init__(self, env)
         if not callable(is_found):
             raise ValueError(f"is_found must be a function of the observation, not {is_found!r}")
         self._is_found = is_found
         self._reward = finite_number("reward", reward)
+        self._ends_episode = ends_episode
         self._is_taken = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
@@ -80,6 +86,7 @@ class Coin(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if not self._is_taken and self._is_found(observation):
             self._is_taken = True
             total += self._reward
+            terminated = terminated or self._ends_episode
         return observation, total, terminated, truncated, info
 
 

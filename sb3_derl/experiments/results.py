@@ -58,6 +58,8 @@ def load_results(folder: Path) -> Results:
         grid = {f"grid.{key}": str(value) for key, value in run["point"].items()}
         grid_keys.update(dict.fromkeys(grid))
         row = {"method": run["method"], **identity, "seed": run["seed"], **grid}
+        if "parts" in run:
+            row |= {"mark": run["mark"], **{f"part.{part}": value for part, value in run["parts"].items()}}
         try:
             result = run.get("recorded") or result_of(folder, run["name"], RESULT_KEYS)
         except DamagedRunError as error:
@@ -78,6 +80,8 @@ def load_results(folder: Path) -> Results:
         runs["normalized_return"] = _normalized(runs)
     if finished and marks:
         random, mark = (runs.env.map({env: marks[env][key] for env in marks}) for key in ("random", "mark"))
+        if "mark" in runs:  # a drawn task has its own
+            mark = runs["mark"].fillna(mark)
         runs["score"] = ((runs.final_return - random) / (mark - random)).clip(0, 1)
     curves_table = pd.DataFrame(points, columns=["variant", "env", "seed", "metric", "step", "value"])
     return Results(runs, curves_table, [*grid_keys], marks, finished)
@@ -94,7 +98,7 @@ def _summary(result: dict[str, Any]) -> dict[str, Any]:
         "solved": solved,
         **{f"info.{name}": mean for name, mean in result.get("monitored", {}).items()},
         **{key: result[key] for key in ("worst_return", "optimal_return", "timesteps", "cpu_seconds")},
-        **{key: result[key] for key in ("has_reached_mark",) if key in result},
+        **{key: result[key] for key in ("has_reached_mark", "first_success") if key in result},
     }
 
 

@@ -44,6 +44,7 @@ def _check(runs: list[Run], device: str) -> None:
 def _entry(run: Run, recorded: dict[str, Any]) -> dict[str, Any]:
     name = _job(run).name
     entry = {"name": name, "method": run.method, "point": run.point, **{k: run.settings[k] for k in ("env", "seed")}}
+    entry |= run.drawn
     return {**entry, "recorded": recorded[name]} if name in recorded else entry
 
 
@@ -61,7 +62,7 @@ def sweep(
 ) -> None:
     plan = SweepFile(find_yaml(file, "file or shipped sweep", SHIPPED / "sweeps"))
     envs = _tasks(envs, plan.envs) if envs else plan.default_envs
-    methods = [choice("method in this sweep", label, plan.methods) for label in methods or plan.methods]
+    methods = [choice("method in this sweep", label, plan.methods) for label in methods or plan.default_methods]
     seeds = seeds and list(dict.fromkeys(seeds))
     runs = [run for run in plan.runs(seeds, budget) if run.method in methods and run.settings["env"] in envs]
     if not runs:

@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ class Run:
     method: str
     point: dict[str, Any]  # its place on the grid
     settings: dict[str, Any]  # all that decides its result
+    drawn: dict[str, Any] = field(default_factory=dict)  # a drawn task's parts and mark
 
 
 class SweepFile:
@@ -64,6 +65,8 @@ class SweepFile:
         self.envs = list(dict.fromkeys(env for method in self.methods.values() for env in method["envs"]))
         #: The tasks that run unless ``--envs`` names others.
         self.default_envs = [env for env in self.envs if self._tasks.get(env, {}).get("by_default", True)]
+        #: The methods that run unless ``--methods`` names others.
+        self.default_methods = [label for label, method in self.methods.items() if method["by_default"]]
 
     def _tuned(self, algo: str, env: str) -> dict[str, Any]:
         """rl-zoo's own settings for a task, if it has any. The task has its budget and its wrappers already."""
@@ -79,8 +82,11 @@ class SweepFile:
     def _read_tasks(self, tasks: dict[str, Any]) -> None:
         for name, own in tasks.items():
             env, own = env_id(name), mapping(f"task {name!r}", own)
-            check_keys(f"key in task {name!r}", own, [*_TASK_KEYS, "mark", "random", "zoo_id", "by_default"])
-            switch("by_default", own.get("by_default"))
+            check_keys(f"key in task {name!r}", own, [*_TASK_KEYS, "mark", "random", "zoo_id", "by_default", "drawn"])
+            for key in ("by_default", "drawn"):
+                switch(key, own.get(key))
+            if own.get("drawn") and not {"seed_argument", "mark"} <= own.keys():
+                raise ValueError(f"{env} is drawn, so it needs a seed_argument and a mark")
             if own.keys() & {"mark", "random"}:
                 marks = {key: number(f"{key} of {env}", read_numbers(own.pop(key, None))) for key in ("random", "mark")}
                 if marks["mark"] <= marks["random"]:
@@ -108,8 +114,13 @@ class SweepFile:
                         settings["gym_packages"] = self._packages
                         if "stop_at_mark" in settings:
                             settings["mark"] = self._mark(env)
+                        names_policy = any("policy" in own for own in (entry, *plan["hyperparams"], point))
                         for seed in seeds or method["seeds"]:
-                            runs.append(Run(label, point, _seeded(settings, seed, plan.get("seed_argument"))))
+                            run = Run(label, point, _seeded(settings, seed, plan.get("seed_argument")))
+                            if plan.get("drawn"):
+                                run = _as_drawn(run, plan["seed_argument"], names_policy)
+                            if _has_parts(run, method["only"]):
+                                runs.append(run)
                 except (ValueError, TypeError) as error:
                     raise ValueError(f"{self._path}: method {label!r} on {env}: {error}") from error
         return runs
@@ -159,7 +170,7 @@ def _listed(name: str, value: Any, at_least: int = 1) -> list[Any]:
 def _method(label: str, own: Any, shared: dict[str, Any]) -> dict[str, Any]:
     """What a method runs, and where."""
     own = mapping(f"method {label!r}", own)
-    check_keys(f"key in method {label!r}", own, [*_SHARED_KEYS, "algo", "tuned", "release"])
+    check_keys(f"key in method {label!r}", own, [*_SHARED_KEYS, "algo", "tuned", "release", "only", "by_default"])
     if "algo" not in own:
         raise ValueError(f"Method {label!r} needs an algo")
     if isinstance(own.get("envs"), dict):
@@ -173,6 +184,8 @@ def _method(label: str, own: Any, shared: dict[str, Any]) -> dict[str, Any]:
     return {
         "own": own,
         "tuned": tuned,
+        "by_default": switch("by_default", own.get("by_default", True)),
+        "only": mapping("only", own.get("only")),
         "conf": method["conf"],
         "algo": algo,
         "envs": _listed("envs", [env_id(env) for env in _listed("envs", method.get("envs"))]),
@@ -222,6 +235,36 @@ def _seeded(settings: dict[str, Any], seed: int, argument: str | None) -> dict[s
     """One seed's settings. The environment gets that seed as ``argument``, so that each seed has its own layout."""
     changes = {"hyperparams": {"env_kwargs": {argument: seed}}} if argument else {}
     return merged(settings, {**changes, "seed": seed})
+
+
+def _as_drawn(run: Run, argument: str, names_policy: bool) -> Run:
+    """A run with its draw's policy and mark. Its parts are the seed's, whatever other arguments a method passes."""
+    policy, mark, parts = _draw(run.settings["env"], argument, run.settings["seed"])
+    settings = {**run.settings, **({"mark": mark} if "mark" in run.settings else {})}
+    if not names_policy:
+        settings["hyperparams"] = {**settings["hyperparams"], "policy": policy}
+    return Run(run.method, run.point, settings, {"parts": parts, "mark": mark})
+
+
+@cache
+def _draw(env: str, argument: str, seed: int) -> tuple[str, float, dict[str, str]]:
+    arguments: dict[str, Any] = {argument: seed}
+    with closing(gym.make(env, **arguments)) as instance:
+        if missing := [name for name in ("policy", "mark", "parts") if not instance.has_wrapper_attr(name)]:
+            raise ValueError(f"a drawn task's environment needs the attributes {', '.join(missing)}")
+        get = instance.get_wrapper_attr
+        return str(get("policy")), float(get("mark")), {str(part): str(value) for part, value in get("parts").items()}
+
+
+def _has_parts(run: Run, only: dict[str, Any]) -> bool:
+    if only and not run.drawn:
+        raise ValueError("`only` needs a drawn task")
+    parts = run.drawn.get("parts", {})
+    check_keys("part in `only`", only, parts)
+    for part, wanted in only.items():
+        if not all(isinstance(value, str) for value in _listed(f"only.{part}", wanted)):
+            raise ValueError(f"only.{part} must be text, not {wanted!r}. Put it in quotes")
+    return all(parts[part] in _listed(part, wanted) for part, wanted in only.items())
 
 
 @cache

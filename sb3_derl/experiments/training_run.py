@@ -39,6 +39,22 @@ class _Curves(KVWriter):
                 self.points[key].append((step, float(key_values[key])))
 
 
+class _FirstSuccess(BaseCallback):
+    """The steps until a training episode first ends with ``info["is_success"]``."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        #: Empty if the task does not tell of successes. Its value is None until there is one.
+        self.result: dict[str, int | None] = {}
+
+    def _on_step(self) -> bool:
+        if self.result.get("first_success") is None:
+            for done, info in zip(self.locals.get("dones", ()), self.locals.get("infos", ()), strict=True):
+                if done and "is_success" in info and self.result.get("first_success") is None:
+                    self.result["first_success"] = self.num_timesteps if info["is_success"] else None
+        return True
+
+
 class _EvaluateEvenly(BaseCallback):
     """Logs and evaluates at the same shares of every run, however many environments it has."""
 
@@ -128,8 +144,10 @@ def run(settings: dict[str, Any], folder: Path, device: str) -> dict[str, Any]:
                 known = evaluation.eval_env.has_attr(bound)
                 result[bound] = float(evaluation.eval_env.get_attr(bound)[0]) if known else None
             evenly = _EvaluateEvenly(evaluation, self.n_timesteps, settings)
-            self.callbacks.append(evenly)
+            first_success = _FirstSuccess()
+            self.callbacks += [first_success, evenly]
             super().learn(model)
+            result.update(first_success.result)
             result.update(steps=evenly.steps, returns=evenly.returns, curves=evenly.curves.points)
             result.update(timesteps=model.num_timesteps, cpu_seconds=evenly.cpu_seconds, seconds=evenly.seconds)
             if "stop_at_mark" in settings:
