@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from sb3_derl.experiments.draws import draw_tables
 from sb3_derl.experiments.figures import MOST_DRAWN, draw
 from sb3_derl.experiments.page import Page
 from sb3_derl.experiments.results import (
@@ -45,7 +46,7 @@ def _sweep_report(folder: Path) -> None:
     figures: list[tuple[str, Path]] = []
     if len(done):
         write_summary(out / "summary.json", results)
-        sections |= score_tables(results) | tables(results)
+        sections |= draw_tables(results) | score_tables(results) | tables(results)
         means = interquartile_means(done).round(2).astype(object).fillna("needs 2 seeds")
         sections["Normalised average return: interquartile mean and 95% interval"] = means
         figures = list(draw(results, out))

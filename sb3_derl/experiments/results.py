@@ -1,5 +1,6 @@
 """A sweep's results as data frames, and the statistics that reports show."""
 
+import math
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,7 +99,9 @@ def _summary(result: dict[str, Any]) -> dict[str, Any]:
         "solved": solved,
         **{f"info.{name}": mean for name, mean in result.get("monitored", {}).items()},
         **{key: result[key] for key in ("worst_return", "optimal_return", "timesteps", "cpu_seconds")},
-        **{key: result[key] for key in ("has_reached_mark", "first_success") if key in result},
+        **{key: result[key] for key in ("has_reached_mark",) if key in result},
+        # A run with no success has None, which a table would take for a figure that was not recorded.
+        **{key: result[key] or math.inf for key in ("first_success",) if key in result},
     }
 
 
@@ -123,6 +126,14 @@ def seconds_to_mark(runs: pd.DataFrame) -> str:
     return ", ".join(f"{'' if run.has_reached_mark else '> '}{run.cpu_seconds:.1f}" for run in runs.itertuples())
 
 
+def steps_text(steps: float) -> str:
+    return "never" if math.isinf(steps) else f"{steps:,.0f}"
+
+
+def _first_successes(steps: pd.Series) -> str:
+    return f"{steps_text(steps.median())} ({np.isfinite(steps).sum()} of {len(steps)})"
+
+
 def tables(results: Results) -> dict[str, pd.DataFrame]:
     """Tables of text, by caption: a row for each variant and a column for each task."""
     cells = results.done.groupby(["variant", "env"], sort=False)
@@ -144,6 +155,10 @@ def tables(results: Results) -> dict[str, pd.DataFrame]:
     }
     for column in results.done.filter(regex=r"^info\."):
         texts[f"The mean of {column} over training episodes"] = cells[column].mean().map("{:.2f}".format)
+    if "first_success" in results.done:
+        timed = results.done.dropna(subset="first_success").groupby(["variant", "env"], sort=False)
+        caption = "Steps to the first success: the median of all runs, and in brackets how many had one"
+        texts[caption] = timed.first_success.agg(_first_successes)
     if "has_reached_mark" in results.done:
         stopping = results.done.dropna(subset="has_reached_mark").groupby(["variant", "env"], sort=False)
         texts["CPU seconds to the mark, for each seed. After >, the run's steps ended first"] = stopping[
@@ -170,7 +185,9 @@ def score_tables(results: Results) -> dict[str, pd.DataFrame]:
     score, final = (cells[column].median().unstack().reindex(**layout) for column in ("score", "final_return"))
     minutes = cells.cpu_seconds.mean().astype(float).groupby("variant").sum(skipna=False) / 60
     by_task = (score.map("{:.2f}".format) + final.map(" ({:,.4g})".format)).where(score.notna(), "not run")
-    by_task.insert(0, "Mark", [f"{results.marks[env]['mark']:g}" for env in by_task.index], allow_duplicates=True)
+    drawn = set(done.dropna(subset="mark").env) if "mark" in done else set()
+    marks = ["by draw" if env in drawn else f"{results.marks[env]['mark']:g}" for env in by_task.index]
+    by_task.insert(0, "Mark", marks, allow_duplicates=True)
 
     scores = by_variant(done, "score")
     overall = {

@@ -67,6 +67,9 @@ def sweep(
     runs = [run for run in plan.runs(seeds, budget) if run.method in methods and run.settings["env"] in envs]
     if not runs:
         raise ValueError(f"None of the methods {', '.join(methods)} runs on {', '.join(envs)}")
+    for label in methods:
+        if (only := plan.methods[label]["only"]) and all(run.method != label for run in runs):
+            print(f"{label} has no runs, since no draw here has {only}.")
     earlier = read_manifest(out)["runs"] if (out / MANIFEST).exists() else []
     recorded = {run["name"]: run["recorded"] for path in plan.recorded for run in read_summary(path)}
     # Another release's runs can only be shown.

@@ -67,6 +67,8 @@ class SweepFile:
         self.default_envs = [env for env in self.envs if self._tasks.get(env, {}).get("by_default", True)]
         #: The methods that run unless ``--methods`` names others.
         self.default_methods = [label for label, method in self.methods.items() if method["by_default"]]
+        if not self.default_methods:
+            raise ValueError(f"{path} gives every method by_default: false")
 
     def _tuned(self, algo: str, env: str) -> dict[str, Any]:
         """rl-zoo's own settings for a task, if it has any. The task has its budget and its wrappers already."""
