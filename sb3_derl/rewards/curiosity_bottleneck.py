@@ -10,15 +10,18 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_derl.common.arrays import as_array, leaves
-from sb3_derl.common.checks import choice, number
+from sb3_derl.common.checks import choice, integer, number
+from sb3_derl.common.extractors import ConvExtractor
 from sb3_derl.common.returns import td_errors
 from sb3_derl.common.spaces import parts
-from sb3_derl.data.transitions import Transitions
+from sb3_derl.data.transitions import Transitions, take_steps
 from sb3_derl.rewards.learned import LearnedReward, Loss, Rows
 
 PRIORS = ("normal", "mixture")
 _COMPONENTS = 32
 _PAPER_CHANNELS = (32, 64, 64)
+#: What may follow the default extractor's convolutions, by its name in a saved state: the slope below 0.
+_SLOPES = {"leaky_relu": 0.2, "relu": 0.0}
 
 
 def kl_from_prior(mean: th.Tensor, std: th.Tensor) -> th.Tensor:
@@ -50,23 +53,34 @@ def bottleneck(
     return mean + std * noise, kl(mean, std)
 
 
+def _start_orthogonal(network: nn.Module) -> None:
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.orthogonal_(layer.weight, 2**0.5)
+            nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
+
+
 class CuriosityBottleneck(LearnedReward):
-    """The information that an encoder keeps about an observation in order to predict the task's return.
+    """The information that an encoder keeps about a step's next observation in order to predict the step's return.
 
     :param beta: the weight of that information in the loss.
     :param prior: what the information is measured against: the paper's ``"normal"``, which is N(0, I), or a learned
         ``"mixture"``, under which it also measures rarity.
     :param use_kl: if false, the no-KL ablation. Nothing is compressed, and the bonus is the squared error
-        of the predicted return. A step's return is not known when it is scored, so it is estimated as the
-        reward plus ``gamma`` times the prediction for the next observation.
+        of the predicted return. A step's return is not known when it is scored, so it is predicted from the step's
+        own observation, and estimated as the reward plus ``gamma`` times the prediction for the next.
     :param gamma: the discount in that estimate.
+    :param warmup_steps: until the input statistics cover so many steps, the bonus is 0 and the networks do not train.
     :param net_arch: by default none after the convolutions of an image, and 64-64 otherwise.
+    :param ortho_init: start the convolutions, the layers and the head as the authors do: orthogonal, with a gain of
+        sqrt(2) and no bias. A ``features_extractor_class`` keeps its own initial weights.
     """
 
     beta: float = 1e-3
     prior: str = "normal"
     use_kl: bool = True
     gamma: float = 0.99
+    warmup_steps: int = 256
     embedding_dim: int = 64
     net_arch: Any = None
     newest_frame: bool = True
@@ -80,10 +94,35 @@ class CuriosityBottleneck(LearnedReward):
         super().__post_init__()
         self.beta = number("beta", self.beta, 0) if self.use_kl else 0.0
         number("gamma", self.gamma, 0, 1)
+        self.warmup_steps = integer("warmup_steps", self.warmup_steps, 0)
+        self._set_activation("leaky_relu")
+        #: A host that has better returns sets this, and calls :meth:`learn_returns`. Then ``update`` trains nothing.
+        self.waits_for_returns = False
+        self._latest_losses: dict[str, float] = {}
 
     def _build(self) -> dict[str, nn.Module]:
-        networks = {"encoder": self._embedding(2 * self.embedding_dim), "head": nn.Linear(self.embedding_dim, 1)}
+        encoder, head = self._embedding(2 * self.embedding_dim), nn.Linear(self.embedding_dim, 1)
+        if self.ortho_init:
+            _start_orthogonal(head)
+            if self.features_extractor_class is None:  # a user's own may be pretrained
+                _start_orthogonal(encoder)
+        networks = {"encoder": encoder, "head": head}
         return networks | ({"prior": MixturePrior(self.embedding_dim)} if self.prior == "mixture" else {})
+
+    def _set_activation(self, name: str) -> None:
+        """Put this after each convolution of the default extractor."""
+        self._activation = name
+        if self.features_extractor_class is None:
+            for extractor in self.networks.modules():
+                if isinstance(extractor, ConvExtractor):
+                    for index, layer in enumerate(list(extractor.cnn)):
+                        if isinstance(layer, nn.Conv2d):
+                            extractor.cnn[index + 1] = nn.LeakyReLU(_SLOPES[name])
+
+    @property
+    def _is_warming_up(self) -> bool:
+        """Inputs that are not standardised have no statistics to wait for."""
+        return any(stats["count"] < self.warmup_steps for stats in self._observations.state_dict().values())
 
     def _predict(self, observations: Any, rng: np.random.Generator | None = None) -> tuple[th.Tensor, th.Tensor]:
         """Each observation's predicted return, and its KL."""
@@ -99,17 +138,40 @@ class CuriosityBottleneck(LearnedReward):
         return as_array(kl if self.use_kl else th.stack([self._predict(rows.observations)[0], following], dim=1))
 
     def _lasting(self, transitions: Transitions) -> np.ndarray:
+        if self._is_warming_up:
+            return np.zeros(transitions.rewards.shape, np.float32)
         scores = self._scores(transitions)
         if self.use_kl:
             return scores
         return td_errors(transitions.rewards, scores[..., 0], scores[..., 1], transitions.terminated, self.gamma) ** 2
 
     def _losses(self, rows: Rows) -> dict[str, Loss]:
-        predicted, kl = self._predict(rows.observations, self.rng)
+        predicted, kl = self._predict(rows.next_observations if self.use_kl else rows.observations, self.rng)
         error = F.mse_loss(predicted, th.as_tensor(rows.returns, dtype=th.float32, device=self.device))
         return {"prediction_loss": (error, 1.0), "kl": (kl.mean(), self.beta)}
 
     def _update(self, transitions: Transitions, returns: np.ndarray | None) -> dict[str, float]:
         if returns is None:
             raise ValueError("curiosity_bottleneck learns from the task's returns, and this host gave it none")
-        return super()._update(transitions, returns)
+        if not self.waits_for_returns:
+            self._learn(transitions, returns)
+        return self._latest_losses
+
+    def learn_returns(self, transitions: Transitions, returns: np.ndarray) -> None:
+        """Train on a rollout, ``update_every`` steps at a time, toward its ``returns``: ``[steps, n_envs]``."""
+        for start in range(0, len(returns), self.update_every):
+            piece = slice(start, start + self.update_every)
+            self._learn(self._select(take_steps(transitions, piece)), returns[piece])
+
+    def _learn(self, transitions: Transitions, returns: np.ndarray) -> None:
+        if self._is_warming_up:
+            self._observations.observe(transitions.next_observations)
+        else:
+            self._latest_losses = super()._update(transitions, returns)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "activation": self._activation}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._set_activation(state["activation"])

@@ -19,7 +19,8 @@ from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, REWARDS, VECTOR, Ne
 ACTIONS = ACTION_SPACES["discrete"]
 CHOICES = {
     **{name: (name, {}) for name in REWARDS},
-    "no_kl": ("curiosity_bottleneck", {"use_kl": False}),
+    "curiosity_bottleneck": ("curiosity_bottleneck", {"warmup_steps": 0}),
+    "no_kl": ("curiosity_bottleneck", {"warmup_steps": 0, "use_kl": False}),
     "sum": ("sum", {"rewards": ["rnd", {"name": "count", "weight": 2}]}),
     "product": ("product", {"rewards": ["icm", "episodic_count"]}),
 }

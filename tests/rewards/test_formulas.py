@@ -245,7 +245,8 @@ def test_the_bottleneck_scores_the_newest_frame_or_all():
     frames = samples(space, (3,), 0)
     frames[2, -1] = frames[1, -1]
     newest, whole = (
-        build("curiosity_bottleneck", space, newest_frame=n).compute(walk(frames))[:, 0] for n in (True, False)
+        build("curiosity_bottleneck", space, newest_frame=n, warmup_steps=0).compute(walk(frames))[:, 0]
+        for n in (True, False)
     )
     assert newest[0] == newest[1] and whole[0] != whole[1]
 
@@ -261,7 +262,7 @@ def test_the_bottleneck_follows_what_predicts_return_and_ignores_noise_unlike_rn
         reward = build(name, space, **kwargs)
         for _ in range(600):
             steps = walk(states(*rng.random((2, 129)) < 0.1))
-            reward.update(steps, steps.observations[..., 0])
+            reward.update(steps, steps.next_observations[..., 0])
         cases = [states(np.full(200, signal), np.full(200, noisy)) for signal, noisy in [(0, 0), (1, 0), (0, 1)]]
         bonuses[name] = [reward.compute(walk(case)).mean() for case in cases]
     plain, signal, noise = bonuses["curiosity_bottleneck"]

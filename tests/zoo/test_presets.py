@@ -52,11 +52,12 @@ def test_every_preset_starts(name, tmp_path):
 
 def test_the_atari_preset_runs_a_few_updates_on_a_real_game():
     small = ["n_envs:2", "n_steps:8", "n_epochs:1", "intrinsic_reward_kwargs.update_every:8"]
+    small += ["intrinsic_reward_kwargs.warmup_steps:16"]
     task = ["--algo", "dual_value_ppo", "--env", "ALE/MontezumaRevenge-v5", "--eval-freq", "-1"]
     assert main(["train", *task, "-conf", "paper/dual_value_ppo-cb-distracted", "-n", "48", "-params", *small]) == 0
     model = DualValuePPO.load("logs/dual_value_ppo/ALE-MontezumaRevenge-v5_1/ALE-MontezumaRevenge-v5")
     assert model.observation_space.shape == (4, 84, 84) and model._n_updates == 3
-    assert model.reward_module.optimizer.state_dict()["state"][0]["step"] == 12
+    assert model.reward_module.optimizer.state_dict()["state"][0]["step"] == 8  # 4 epochs, after the warm-up
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in (SHIPPED / "sweeps").iterdir()))

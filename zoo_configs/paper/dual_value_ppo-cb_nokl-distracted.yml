@@ -19,10 +19,12 @@ TreasureHunt-v0: &paper
   extrinsic_coef: 2
   intrinsic_coef: 1
   intrinsic_reward: curiosity_bottleneck
-  intrinsic_reward_kwargs:
+  intrinsic_reward_kwargs: &reward
     use_kl: false
     gamma: 0.999
     learning_rate: 1.0e-4
+    warmup_steps: 102400  # 50 rollouts
+    ortho_init: true
     update_every: 128
     n_epochs: 4
     batch_size: 512
@@ -35,6 +37,7 @@ atari:
   n_timesteps: 327680000  # 40,000 updates
   n_envs: 64
   batch_size: 2048
+  intrinsic_reward_kwargs: {<<: *reward, warmup_steps: 409600, batch_size: 2048}
   env_kwargs: {frameskip: 1, max_num_frames_per_episode: 18000}  # ALE/*-v5 would skip frames a second time
   env_wrapper:
     - stable_baselines3.common.atari_wrappers.AtariWrapper: {noop_max: 0, terminal_on_life_loss: false}

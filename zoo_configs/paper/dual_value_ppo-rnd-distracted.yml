@@ -19,10 +19,11 @@ TreasureHunt-v0: &paper
   extrinsic_coef: 2
   intrinsic_coef: 1
   intrinsic_reward: rnd
-  intrinsic_reward_kwargs:
+  intrinsic_reward_kwargs: &reward
     features_extractor_kwargs: {channels: [32, 64, 64]}
     net_arch: [512]
     embedding_dim: 512
+    ortho_init: true
     learning_rate: 1.0e-4
     update_every: 128
     n_epochs: 4
@@ -36,6 +37,7 @@ atari:
   n_timesteps: 327680000  # 40,000 updates
   n_envs: 64
   batch_size: 2048
+  intrinsic_reward_kwargs: {<<: *reward, batch_size: 2048}
   env_kwargs: {frameskip: 1, max_num_frames_per_episode: 18000}  # ALE/*-v5 would skip frames a second time
   env_wrapper:
     - stable_baselines3.common.atari_wrappers.AtariWrapper: {noop_max: 0, terminal_on_life_loss: false}

@@ -15,7 +15,7 @@ def reward_settings(settings: dict[str, Any], state: dict[str, Any] | None) -> d
 
 def reward_state(state: dict[str, Any]) -> dict[str, Any]:
     """The state of a ``RewardRunner``, or of a plugin, which also has the weight of its bonus."""
-    state = dict(state)
+    state = {**state, "state": _with_activations(state["state"])}
     if "auto_weight" in state:  # a plugin's, in format 2
         del state["payments"]
         old = state.pop("auto_weight")
@@ -27,3 +27,12 @@ def reward_state(state: dict[str, Any]) -> dict[str, Any]:
             "_largest_return": old["_unit"] * max(old["_costs"], abs(old["_paid"])),
         }
     return state
+
+
+def _with_activations(state: Any) -> Any:
+    """Up to format 3, the convolutions of a Curiosity-Bottleneck ended in a ReLU. It may be one part of a sum."""
+    if not isinstance(state, dict) or "bonus_totals" not in state:  # only the built-in rewards have these
+        return state
+    if "head.weight" in state.get("networks", {}):
+        return {"activation": "relu", **state}
+    return {name: _with_activations(part) for name, part in state.items()}
