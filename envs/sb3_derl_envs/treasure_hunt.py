@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_derl_envs._base import GridEnv, whole_number
+from sb3_derl_envs._base import GridEnv, finite_number, whole_number
 from sb3_derl_envs.distractions import add_noise
 
 MAX_RESOLUTION = 2_048
 _SIZE = 11
-_SIGHT = 4
 _CORNER = 3
 _STILL_STEPS = 8
 _REWARD = 3.0
@@ -48,22 +47,28 @@ def _with_boxes(frame: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 class TreasureHunt(GridEnv):
-    """Collect items on an 11 x 11 map. Each pays 3, and shows only from less than 4 cells away.
+    """Collect items on an 11 x 11 map. Each pays 3, and shows only from nearby.
 
     The agent is a black disc, the item a dark pentagon, and the last three items collected light ones.
+    ``info["distracted"]`` says whether this frame has noise, and ``info["distracted_share"]`` is the share of the
+    episode's steps so far that led to one.
 
     :param distraction: when 5 to 50 cells fill with noise. ``"movement"``: once the agent has not moved for
         8 steps. ``"location"``: while it is in the 3 x 3 cells of a corner. ``None``: never.
     :param resolution: the side of the grey image, in pixels.
     :param render_mode: ``"rgb_array"`` or ``None``.
+    :param sight: an item shows from less than so many cells away. The paper has 4, and fewer make rewards sparser.
     """
 
-    def __init__(self, distraction: str | None = None, resolution: int = 84, render_mode: str | None = None) -> None:
+    def __init__(
+        self, distraction: str | None = None, resolution: int = 84, render_mode: str | None = None, sight: float = 4
+    ) -> None:
         super().__init__(len(_MOVES), render_mode)
         self.distraction = None if distraction is None else str(distraction).lower()
         if self.distraction not in (None, "movement", "location"):
             raise ValueError(f"distraction must be None, 'movement' or 'location', not {distraction!r}")
         self.resolution = whole_number("resolution", resolution, _SIZE, MAX_RESOLUTION)
+        self.sight = finite_number("sight", sight, 0)
         self.observation_space = spaces.Box(0, 255, (self.resolution, self.resolution, 1), np.uint8)
         self._traces: deque[Cell] = deque(maxlen=3)
 
@@ -74,7 +79,7 @@ class TreasureHunt(GridEnv):
         self._agent = divmod(int(self.np_random.integers(_SIZE**2)), _SIZE)
         self._hide_item()
         self._traces.clear()
-        self._still = 0
+        self._still = self._steps = self._distracted_steps = 0
         return self._observe()
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
@@ -87,6 +92,9 @@ class TreasureHunt(GridEnv):
             self._traces.append(self._item)
             self._hide_item()
         observation, info = self._observe()
+        self._steps += 1
+        self._distracted_steps += info["distracted"]
+        info["distracted_share"] = self._distracted_steps / self._steps
         return observation, _REWARD * found, False, False, info
 
     def _hide_item(self) -> None:
@@ -100,7 +108,7 @@ class TreasureHunt(GridEnv):
 
     def _observe(self) -> tuple[np.ndarray, dict]:
         shapes = [(cell, 5, _TRACE_SHADE) for cell in self._traces]
-        if math.dist(self._agent, self._item) < _SIGHT:
+        if math.dist(self._agent, self._item) < self.sight:
             shapes.append((self._item, 5, _ITEM_SHADE))
         frame = np.full((self.resolution, self.resolution), 255, np.uint8)
         for cell, sides, shade in [*shapes, (self._agent, 32, _AGENT_SHADE)]:

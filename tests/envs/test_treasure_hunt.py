@@ -38,6 +38,11 @@ def test_the_item_shows_only_from_less_than_four_cells():
     assert [centres(env.step(action)[0])[5, 8] for action in (STILL, LEFT, RIGHT)] == [90, 255, 90]
 
 
+def test_a_shorter_sight_hides_all_but_the_neighbours():
+    shades = [centres(placed((5, 5), item, sight=2).step(STILL)[0])[item] for item in [(5, 6), (6, 6), (5, 7)]]
+    assert shades == [90, 90, 255]
+
+
 def test_an_item_pays_three_and_leaves_one_of_three_traces():
     env = placed((5, 0), None)
     for column in range(1, 6):
@@ -60,7 +65,10 @@ def test_movement_onset_needs_eight_still_steps():
     env = placed((5, 5), (0, 0), distraction="movement")
     steps = [env.step(action) for action in [STILL] * 9 + [UP] + [STILL] * 7]
     assert [step[4]["distracted"] for step in steps] == [False] * 7 + [True] * 2 + [False] * 8
+    assert [steps[t][4]["distracted_share"] for t in (6, 7, 8, 16)] == [0, 1 / 8, 2 / 9, 2 / 17]
     assert (steps[7][0] != steps[8][0]).any() and (steps[0][0] == steps[6][0]).all()
+    env.reset()
+    assert env.step(STILL)[4]["distracted_share"] == 0
 
 
 def test_location_onset_is_the_four_corners_and_noise_fills_whole_cells():
@@ -78,7 +86,7 @@ def test_episodes_last_500_steps_at_84_pixels():
     assert [env.step(STILL)[2:4] for _ in range(500)] == [(False, False)] * 499 + [(False, True)]
 
 
-@pytest.mark.parametrize("kwargs", [{"distraction": "tv"}, {"resolution": 5}])
+@pytest.mark.parametrize("kwargs", [{"distraction": "tv"}, {"resolution": 5}, {"sight": -1}])
 def test_bad_settings_are_named(kwargs):
     with pytest.raises(ValueError, match=next(iter(kwargs))):
         TreasureHunt(**kwargs)
