@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_derl.diagnostics import advice
 from sb3_derl.diagnostics.evidence import Evidence, evidence_of
-from sb3_derl.diagnostics.greedy import greedy_episodes, harmless_copy
+from sb3_derl.diagnostics.greedy import greedy_episodes
 from sb3_derl.diagnostics.record import STATE, current
 
 #: Success is at least this share of episodes rewarded. Where the task does not say, the policy must also have come
@@ -57,17 +57,17 @@ class Diagnosis:
 
 
 def diagnose(model: Any, env: gym.Env | VecEnv | None = None) -> Diagnosis:
-    """Say how a model's training went, and what to try next. It changes neither the model nor its environments.
+    """Say how a model's training went, and what to try next. It changes neither the model nor any statistic.
 
     :param model: one of our algorithms, or a stock one that trained with ``ExplorationCallback``. It may be loaded.
-    :param env: where to play at least ten greedy episodes, wrapped as in training. By default that is a copy of the
-        model's own environments, if they run in this process and have nothing to ``close``.
+    :param env: where to play at least ten greedy episodes, wrapped as in training. Without it no environment is
+        stepped, and the run's record alone is judged.
     """
     state = getattr(model, STATE, None)
     if state is None:
         return diagnosis_of(None)
     state = current(state if isinstance(state, dict) else state.state_dict())
-    played = DummyVecEnv([lambda: env]) if isinstance(env, gym.Env) else env or harmless_copy(model.get_env())
+    played = DummyVecEnv([lambda: env]) if isinstance(env, gym.Env) else env
     can_play = played is not None and state["episodes"]["count"]
     return diagnosis_of(state, greedy_episodes(model, played, state["facts"].get("uses_masks")) if can_play else None)  # type: ignore[arg-type]
 

@@ -11,7 +11,6 @@ from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from benchmarks.known_runs import QUICK, RUNS, SCRAMBLE, Corridor, Matching, Run, rescaled, task
 from sb3_derl import DeA2C, DeDQN, DePPO, ExplorationCallback, IntrinsicRewardCallback, diagnose
@@ -160,7 +159,7 @@ class Alternating(gym.Env):
 
 def test_a_greedy_policy_that_fails_where_the_sampled_one_succeeds():
     model = Run("", PPO, Alternating, 5000).train(0)
-    found = diagnose(model)
+    found = diagnose(model, Alternating())
     assert found.verdict == "greedy_fails" and "deterministic=False" in found.advice
     assert re.search(r"[45]\d% of its episodes.*greedy policy scores 0\.", found.finding)
     assert score(model, Alternating, deterministic=False) > 0.3 > score(model, Alternating)
@@ -206,14 +205,6 @@ def test_it_is_too_early_to_judge_a_short_run_from_pictures():
     assert found.verdict == "unknown" and "too early" in found.finding and "model.learn(100_000" in found.advice
 
 
-def test_the_greedy_episodes_are_played_on_a_copy_through_stock_wrappers():
-    env = VecFrameStack(VecNormalize(make_vec_env("CartPole-v1", 2, seed=0)), 2)
-    model = DePPO("MlpPolicy", env, seed=0).learn(1000)
-    before = env.stacked_obs.stacked_obs.copy(), env.obs_rms.count, env.get_attr("total_steps")
-    assert "The greedy policy scores" in diagnose(model).finding
-    np.testing.assert_equal((env.stacked_obs.stacked_obs, env.obs_rms.count, env.get_attr("total_steps")), before)
-
-
 def test_a_run_that_nobody_watched():
     assert "ExplorationCallback" in diagnose(A2C("MlpPolicy", sea(3)).learn(20)).advice
 
@@ -222,7 +213,7 @@ def test_a_run_that_nobody_watched():
 def test_a_loaded_model_says_the_same(cls, tmp_path):
     model = cls("MlpPolicy", sea(4), seed=0).learn(4000, ExplorationCallback())
     model.save(tmp_path / "model")
-    assert diagnose(cls.load(tmp_path / "model"), sea(4)) == diagnose(model) and diagnose(model).verdict != "unknown"
+    assert diagnose(cls.load(tmp_path / "model")) == diagnose(model) and diagnose(model).verdict != "unknown"
     if cls is A2C:
         code = "import sys, stable_baselines3 as s; s.A2C.load(sys.argv[1]); print('sb3_derl' in sys.modules)"
         assert python(code, tmp_path / "model").strip() == "False"
