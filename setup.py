@@ -34,7 +34,7 @@ setup(
         "joblib>=1.6",
         "matplotlib",
         "numpy>=2.4",
-        "pandas>=3",
+        "pandas>=2.2.2",
         "pyyaml>=6",
         "requests",  # rl_zoo3.enjoy imports it without declaring it
         "rich",

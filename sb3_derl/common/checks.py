@@ -147,7 +147,8 @@ def read_numbers(value: Any) -> Any:
     if type(value) is list and any(isinstance(item, str | dict | list) for item in value):
         return [read_numbers(item) for item in value]
     if isinstance(value, str) and _NUMBER.fullmatch(value):
-        return int(float(value)) if float(value).is_integer() else float(value)
+        is_float = "." in value and "e" not in value.lower()  # 1.0 is one, while 1e5 may be a count
+        return int(float(value)) if float(value).is_integer() and not is_float else float(value)
     return value
 
 

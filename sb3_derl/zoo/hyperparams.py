@@ -2,15 +2,23 @@
 
 import copy
 import importlib
+import inspect
+import re
 import runpy
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import rl_zoo3
 from rl_zoo3 import exp_manager
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecNormalize
 
+import sb3_derl
+from sb3_derl import rewards
 from sb3_derl.common.checks import choice, integer, mapping, merged, number, read_numbers
 from sb3_derl.rewards.registry import is_no_reward
 from sb3_derl.zoo.configs import SHIPPED, find_yaml, is_python, read_yaml
@@ -114,17 +122,31 @@ def _is_foreign(key: Any) -> bool:
     return key in _LEFT_ALONE or ("." in str(key) and not str(key).startswith("sb3_derl"))
 
 
-def _tidy(value: Any, reads_text: bool = True) -> Any:
-    """Numbers as numbers, and whole ones as ints, at any depth."""
+@cache
+def _number_types() -> dict[str, type]:
+    """``int`` or ``float``, for each name that an algorithm, a policy or a part of one declares as a number."""
+    ours = [getattr(module, name) for module in (sb3_derl, rewards) for name in module.__all__]
+    algorithms = [*rl_zoo3.ALGOS.values(), *ours]
+    policies = [policy for cls in algorithms for policy in getattr(cls, "policy_aliases", {}).values()]
+    types: dict[str, type] = dict.fromkeys(("net_arch", "pi", "vf", "qf", "update_every", "train_freq"), int)
+    for cls in (*algorithms, *policies, NatureCNN, CombinedExtractor, HerReplayBuffer, VecNormalize):
+        for name, parameter in inspect.signature(cls).parameters.items():
+            if words := {"int", "float"} & set(re.findall(r"\w+", str(parameter.annotation))):
+                types.setdefault(name, float if "float" in words else int)
+    return types
+
+
+def _tidy(value: Any, reads_text: bool = True, key: Any = None) -> Any:
+    """Numbers as numbers, at any depth. For a known setting, 10.0 and 10 are one value. Other floats stay floats."""
     if type(value) is dict:
         return {
-            key: item if _is_foreign(key) else _tidy(item, reads_text and key not in _TEXT_LEFT_ALONE)
-            for key, item in value.items()
+            name: item if _is_foreign(name) else _tidy(item, reads_text and name not in _TEXT_LEFT_ALONE, name)
+            for name, item in value.items()
         }
     if type(value) is list:
-        return [_tidy(item, reads_text) for item in value]
+        return [_tidy(item, reads_text, key if _number_types().get(key) is int else None) for item in value]
     value = read_numbers(value) if reads_text else value
-    return int(value) if type(value) is float and value.is_integer() else value
+    return int(value) if type(value) is float and value.is_integer() and key in _number_types() else value
 
 
 def listed(hyperparams: dict[str, Any], key: str) -> list[Any]:
@@ -172,7 +194,7 @@ def evaluate(code: str) -> Any:
     try:
         if head.isidentifier() and head not in vars(exp_manager) and "." in code and "(" not in code:
             return rl_zoo3.utils.get_class_by_name(code.strip())
-        return eval(code, {**vars(exp_manager), "sb3_derl": importlib.import_module("sb3_derl")})
+        return eval(code, {**vars(exp_manager), "sb3_derl": sb3_derl})
     except Exception as error:
         raise ValueError(f"Cannot evaluate {code!r}: {type(error).__name__}: {error}") from error
 
@@ -185,6 +207,8 @@ def with_objects(value: Any, key: str = "") -> Any:
         return [with_objects(item) for item in value]
     if key == "net_arch" and isinstance(value, int | float | str):
         raise ValueError(f"net_arch must list the layers' widths, as in [64, 64], not {value!r}")
+    if type(value) is int and _number_types().get(key) is float:
+        return float(value)
     if not isinstance(value, str):
         return value
     if key == "normalize" or key.endswith("_kwargs"):

@@ -7,9 +7,9 @@ import time
 import numpy as np
 import pytest
 import yaml
-from stable_baselines3 import A2C
+from stable_baselines3 import A2C, PPO
 
-from sb3_derl import DeA2C, VecIntrinsicReward
+from sb3_derl import DeA2C, DePPO, VecIntrinsicReward
 from sb3_derl.cli import main
 from tests.helpers import python, weights
 
@@ -238,3 +238,14 @@ from sb3_derl import *
 print({"rl_zoo3", "minigrid"} & set(sys.modules))
 """
     assert python(code).strip() == "set()"
+
+
+@pytest.mark.parametrize("betas", ["[0.0, 0.99]", "['0.0', 9.9e-1]"])
+def test_floats_stay_floats_at_any_depth(betas, tmp_path):
+    adam = f"{{optimizer_kwargs: {{betas: {betas}, weight_decay: 0.0}}, net_arch: {{pi: [8.0], vf: [8e0]}}}}"
+    (tmp_path / "a.yml").write_text(f"default: {{n_timesteps: 8, n_steps: 4.0, gamma: 1.0, policy_kwargs: {adam}}}")
+    for algo, cls in [("ppo", PPO), ("deppo", DePPO)]:
+        train("-conf", "a.yml", "-params", "batch_size:4", algo=algo)
+        model = cls.load(f"logs/{algo}/DeepSea-10-v0_1/DeepSea-10-v0.zip")
+        found = [*model.policy.optimizer.defaults["betas"], model.gamma, model.n_steps, model.policy.net_arch]
+        assert repr(found) == "[0.0, 0.99, 1.0, 4, {'pi': [8], 'vf': [8]}]"
