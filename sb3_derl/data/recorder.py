@@ -129,8 +129,7 @@ class Recorder:
         if not self._warned:
             self._warned = True
             warnings.warn(
-                "The VecEnv ended an episode without its last observation in info['terminal_observation'], or the "
-                "reset overwrote it. The one before stands in for it, and such steps get no bonus.",
+                f"{self._finder.cause} The observation before stands in for it, and such steps get no bonus.",
                 stacklevel=2,
             )
         self._unknown.append((step, env))

@@ -23,6 +23,11 @@ class Terminals:
         # VecNormalize clips and rounds for good, but a DummyVecEnv keeps the infos that it gave out.
         self._has_raw = self._dummy is not None and beneath is self._dummy
         self._last_arrays: dict[int, Any] = {}
+        #: Why :meth:`find` lost one.
+        self.cause = (
+            "The VecEnv ended an episode without its last observation in info['terminal_observation'], or the reset "
+            "overwrote it."
+        )
 
     def find(
         self, env: int, info: dict[str, Any], before: Observations, after: Observations
@@ -35,6 +40,11 @@ class Terminals:
         # EnvPool's adapter and Isaac Lab give a view of `after`, which by now shows the next episode.
         if terminal is None or np.may_share_memory(leaves(terminal)[0], leaves(after)[0]):
             return None
+        if self._was_left_unchanged(env, terminal, take(after, env)):
+            self.cause = (
+                "A VecEnv wrapper changes the observations, but not info['terminal_observation'], as it should."
+            )
+            return None
         is_suspect = self._was_overwritten(env) or (self._may_hide_a_view and _are_equal(take(after, env), terminal))
         if is_suspect and not _are_equal(take(before, env), terminal):
             return None
@@ -44,6 +54,23 @@ class Terminals:
         if self._has_raw and self._dummy is not None:
             return terminal, each(np.array, self._dummy.buf_infos[env]["terminal_observation"])
         return terminal, self._unnormalized(terminal)
+
+    def _was_left_unchanged(self, env: int, terminal: Observations, first: Observations) -> bool:
+        """Whether a wrapper has changed ``first``, the next episode's first observation, and not ``terminal``."""
+        if isinstance(first, dict) != isinstance(terminal, dict) or (
+            isinstance(first, dict) and first.keys() - terminal
+        ):
+            return True
+        if not all(leaves(each(lambda a, b: np.squeeze(a).shape == np.squeeze(b).shape, first, terminal))):
+            return True
+        own = self._dummy.buf_infos[env].get("terminal_observation") if self._dummy else None
+        if own is None or self._dummy is None or not _are_equal(own, terminal):
+            return False
+        return not _are_equal(self._first_of_dummy(env), first)
+
+    def _first_of_dummy(self, env: int) -> Observations:
+        assert self._dummy is not None
+        return take(self._dummy.buf_obs.get(None, self._dummy.buf_obs), env)  # type: ignore[call-overload]
 
     def _was_overwritten(self, env: int) -> bool:
         """An environment that reuses one array has the reset's observation in it before SB3 makes a copy.
@@ -56,8 +83,7 @@ class Terminals:
         array = leaves(own)[0]
         is_reused = isinstance(array, np.ndarray) and np.may_share_memory(array, self._last_arrays.get(env, ()))
         self._last_arrays[env] = array
-        first = self._dummy.buf_obs.get(None, self._dummy.buf_obs)  # type: ignore[call-overload]
-        return is_reused and _are_equal(take(first, env), own)
+        return is_reused and _are_equal(self._first_of_dummy(env), own)
 
     def _unnormalized(self, terminal: Observations) -> Observations:
         assert self._normalizer is not None
