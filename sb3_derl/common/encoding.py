@@ -15,6 +15,9 @@ from sb3_derl.common.arrays import Observations, each, leaves
 from sb3_derl.common.spaces import is_bounded, parts
 
 _CLIP = 5.0
+_MOST_ODD = 8  # values of one input in a batch. More are a change of the task.
+_CONTEXT = 32  # earlier observations that a batch is judged with
+_MEMORY = 1_000_000  # observations that the statistics cover
 
 
 class _Categories:
@@ -50,6 +53,7 @@ class _Numbers:
             self._depth = (1 if depth % 3 else 3) if newest_frame else depth
             self.space = spaces.Box(0, 255, (self._depth, height, width), np.uint8)
         self.stats = RunningMeanStd(1e-8, self.space.shape or (1,)) if normalize else None
+        self._recent = th.zeros((0, *(self.space.shape or (1,))), device=device)
         self.refresh()
 
     def floats(self, array: np.ndarray) -> th.Tensor:
@@ -69,6 +73,40 @@ class _Numbers:
             return clipped
         excess = tensor - clipped
         return clipped + excess.sign() * excess.abs().log1p()
+
+    def observe(self, array: np.ndarray) -> None:
+        assert self.stats is not None
+        batch = self.floats(array)
+        if not self._is_image:  # a byte is never odd
+            rows = th.cat([self._recent, batch])
+            if self.stats.count < len(self._recent) + 1:  # all that was counted is at hand, and can be judged anew
+                self.stats, batch = RunningMeanStd(1e-8, batch.shape[1:]), rows
+                self.refresh()
+            self._recent = rows[-_CONTEXT:].clone()
+            batch = self._without_odd(rows)[-len(batch) :]
+        mean = batch.mean(dim=0)
+        variance = (batch - mean).square_().mean(dim=0)
+        self.stats.count = min(self.stats.count, _MEMORY)
+        self.stats.update_from_moments(mean.cpu().double().numpy(), variance.cpu().double().numpy(), len(batch))
+        self.refresh()
+
+    def _without_odd(self, rows: th.Tensor) -> th.Tensor:
+        """Put the median in the place of a value that lies far from all before it, and from nearly all of ``rows``."""
+        assert self.stats is not None
+        is_far = ((rows - self._mean).abs() > _CLIP * self._std * (self.stats.count >= 1)).flatten(1)
+        inputs = is_far.any(dim=0)
+        values = rows.flatten(1)[:, inputs]
+        if values.numel():
+            median = values.median(dim=0).values
+            distances = (values - median).abs()
+            usual = distances.topk(min(_MOST_ODD, (len(rows) - 1) // 4) + 1, dim=0).values[-1]
+            rows.flatten(1)[:, inputs] = th.where(is_far[:, inputs] & (distances > _CLIP * usual), median, values)
+        return rows
+
+    def load(self, stats: dict[str, Any]) -> None:
+        vars(self.stats).update(stats)
+        self._recent = self._recent[:0]
+        self.refresh()
 
     def refresh(self) -> None:
         if self.stats is not None:
@@ -103,21 +141,16 @@ class ObservationEncoder:
         return each(lambda part, array: part(array), self._parts, observations)
 
     def observe(self, observations: Observations) -> None:
-        """Add observations to the running statistics."""
+        """Add observations to the running statistics, without their odd values."""
         for key, part in self._normalized.items():
-            batch = part.floats(observations[key] if isinstance(observations, dict) else observations)
-            mean = batch.mean(dim=0)
-            variance = batch.sub_(mean).square_().mean(dim=0)
-            part.stats.update_from_moments(mean.cpu().double().numpy(), variance.cpu().double().numpy(), len(batch))
-            part.refresh()
+            part.observe(observations[key] if isinstance(observations, dict) else observations)
 
     def state_dict(self) -> dict[str, Any]:
         return {key: dict(vars(part.stats)) for key, part in self._normalized.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for key, part in self._normalized.items():
-            vars(part.stats).update(state[key])
-            part.refresh()
+            part.load(state[key])
 
 
 class ActionEncoder:

@@ -36,7 +36,7 @@ class IntrinsicRewardCallback(BaseCallback):
     :param intrinsic_reward: a registered name, an ``IntrinsicReward`` subclass, or ``"auto"``.
     :param intrinsic_reward_kwargs: the reward's settings.
     :param intrinsic_coef: the weight of the bonus: a number, a function of the progress remaining, ``"lin_0.1"``, or
-        ``"auto"``, which centres the bonus, sizes it to the task's largest return, and fades it from 60% to 90% of the
+        ``"auto"``, which centres the bonus, sizes it to the task's recent returns, and fades it from 60% to 90% of the
         way through ``learn``.
     :param extrinsic_coef: the weight of the task reward. 0 gives pure curiosity.
     :param verbose: 1 prints what ``"auto"`` chose, as a verbose model does.
@@ -82,10 +82,13 @@ class IntrinsicRewardCallback(BaseCallback):
         shaper = Shaper(env, self._reward, self._reward_kwargs, model.gamma, model.device, model.seed)
         previous = getattr(model, _STATE, None)
         live = previous.owner if isinstance(previous, LiveState) else None
-        if live and live.env is env and live.runner.matches(shaper.runner):
-            shaper = live
+        if live and live.fits(shaper):
+            live.env, live.runner.gamma, shaper = env, shaper.runner.gamma, live
+        elif live:
+            live.runner.catch_up()
+            shaper.load(live.state_dict(), host)
         elif previous is not None:
-            shaper.load(live.state_dict() if live else previous, host)
+            shaper.load(previous, host)
         self._shaper, shaper.is_in_use = shaper, True
         self._state = LiveState(shaper)
         setattr(model, _STATE, self._state)
@@ -106,6 +109,7 @@ class IntrinsicRewardCallback(BaseCallback):
         self._shaper.start(model._last_obs, model.num_timesteps)
         self._shaper.runner.announce(self.logger, self.verbose or model.verbose)
         self._call_began = self._rollout_began = model.num_timesteps
+        self._fades = self._shaper.is_whole_run(model._total_timesteps - model.num_timesteps)
         self._pending: list[np.ndarray] = []
         self._late: tuple[Any, int, np.ndarray] | None = None
         self._sampler: FreshSampler | None = None
@@ -161,8 +165,8 @@ class IntrinsicRewardCallback(BaseCallback):
 
     def _changes(self) -> tuple[np.ndarray, np.ndarray]:
         end = self.model._total_timesteps
-        # By the start of the rollout, so that a loop over short calls of `learn` keeps its bonus.
-        call_remaining = (end - self._rollout_began) / max(end - self._call_began, 1)
+        # By the start of the rollout, so that a call of one rollout keeps its bonus.
+        call_remaining = (end - self._rollout_began) / max(end - self._call_began, 1) if self._fades else 1.0
         changes = self._shaper.changes(self, 1 - self.num_timesteps / end, call_remaining, not self._on_policy)
         self._shaper.record(self.logger)
         return changes

@@ -1,5 +1,6 @@
 """The curves and maps of exploration, for any stock algorithm."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,20 @@ from sb3_derl.states.coverage import Coverage
 from sb3_derl.states.encoder import StateEncoder
 
 _BATCH = 256  # steps that are handed on at once
+
+
+@dataclass
+class _Run:
+    """What goes on from one call of ``learn`` to the next."""
+
+    watch: Watch
+    #: The observations' and the actions' spaces, and the number of environments.
+    task: tuple[Any, Any, int]
+    episodes: EpisodeLog
+    last_observations: Any = None
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.watch.state_dict()
 
 
 class ExplorationCallback(BaseCallback):
@@ -56,31 +71,41 @@ class ExplorationCallback(BaseCallback):
         wrapper: Any = unwrap_vec_wrapper(env, VecIntrinsicReward)
         self._shaper = wrapper.shaper if wrapper is not None and wrapper.training else shaper_of(model)
         space = self._shaper.space if self._shaper else raw_observation_space(env)
-        previous = self._watch
-        coverage = Coverage(StateEncoder(space, env.action_space, np.random.default_rng(0)))
-        self._watch = Watch(space, env.num_envs, coverage, model.num_timesteps)
-        if previous is not None:
-            self._watch.load_state_dict(previous if isinstance(previous, dict) else previous.state_dict())
-        setattr(model, STATE, LiveState(self._watch))
+        self._run = run = self._run_on(space, self._watch)
+        setattr(model, STATE, LiveState(run))
+        self._watch = run.watch
         self._watch.look_at(self._position)
-        self._watch.start(env)
+        if model._last_obs is not run.last_observations:  # the environments were reset
+            run.episodes = EpisodeLog(env.num_envs, max_steps=0)
+            self._watch.start(env)
         self._watch.listen(self.logger)
         self._watch.facts = facts_of(model)
-        self._episodes = EpisodeLog(env.num_envs, max_steps=0)
         if self._shaper:  # it has the bonus, and the rewards from before it was added
             self._shaper.listener = self._hear
         else:
             self._recorder = Recorder(env, model._last_obs, model.num_timesteps)
         self._recorded_at = -_BATCH
 
+    def _run_on(self, space: Any, previous: Any) -> _Run:
+        env = self.training_env
+        task = space, env.action_space, env.num_envs
+        if isinstance(previous, LiveState) and previous.owner.task == task:
+            return previous.owner
+        coverage = Coverage(StateEncoder(space, env.action_space, np.random.default_rng(0)))
+        watch = Watch(space, env.num_envs, coverage, self.model.num_timesteps)
+        if previous is not None:
+            watch.load_state_dict(previous if isinstance(previous, dict) else previous.state_dict())
+        return _Run(watch, task, EpisodeLog(env.num_envs, max_steps=0))
+
     def _hear(self, steps: Any, infos: Any, bonus: Any) -> None:
         assert self._shaper is not None
         self._watch.facts |= {**self._shaper.runner.facts(), "automatic": self._shaper.is_automatic}
-        self._watch.add(steps, infos, self._episodes.add(steps, steps, infos), bonus, self._shaper.intrinsic_coef)
+        self._watch.add(steps, infos, self._run.episodes.add(steps, steps, infos), bonus, self._shaper.intrinsic_coef)
 
     def _on_step(self) -> bool:
         if self._is_ours:
             return True
+        self._run.last_observations = self.locals["new_obs"]
         if self._watch.peeks:
             self._watch.peek()
         if self._recorder is not None:
@@ -99,7 +124,7 @@ class ExplorationCallback(BaseCallback):
         self._recorded_at = self.num_timesteps
         if self._recorder is not None and len(self._recorder):
             steps, infos = self._recorder.take()[1], self._recorder.taken_infos
-            self._watch.add(steps, infos, self._episodes.add(steps, steps, infos))
+            self._watch.add(steps, infos, self._run.episodes.add(steps, steps, infos))
 
     def _on_training_end(self) -> None:
         if not self._is_ours:

@@ -20,6 +20,8 @@ from sb3_derl.saving.migrations.rewards import reward_state
 #: these shares of a call of ``learn`` that remain, the automatic weight falls to that share of itself.
 FADE = (0.1, 0.4)
 LAST_WEIGHT = 0.02
+#: A shorter call of ``learn`` is a piece of a run, and does not fade, unless it is longer than all the training before.
+WHOLE_RUN = 50_000
 
 
 def check_coefs(plugin: Any) -> None:
@@ -53,6 +55,15 @@ class Shaper:
         self.is_in_use = False
         #: Is given the raw steps, their infos and their bonus.
         self.listener: Callable[..., None] | None = None
+
+    def fits(self, other: "Shaper") -> bool:
+        """Whether this one can go on in the place of ``other``, with the steps that its reward has yet to train on."""
+        tasks = [(own.space, own.env.action_space, own.env.num_envs, own.runner.module.device) for own in (self, other)]
+        return tasks[0] == tasks[1] and self.runner.matches(other.runner)
+
+    def is_whole_run(self, steps: int) -> bool:
+        """Whether the end of a call of ``learn`` with so many steps can be taken for the end of training."""
+        return steps >= WHOLE_RUN or steps > self._scale.steps
 
     def restart(self) -> None:
         self.runner.restart()

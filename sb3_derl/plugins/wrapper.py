@@ -1,5 +1,6 @@
 """An intrinsic reward as a VecEnv wrapper."""
 
+import time
 from typing import Any
 
 import gymnasium as gym
@@ -9,8 +10,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
-from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, unwrap_vec_normalize
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from sb3_derl.common.checks import integer, read_numbers
 from sb3_derl.common.settings import names_mistakes
@@ -77,6 +78,9 @@ class VecIntrinsicReward(VecEnvWrapper):
         self.shaper.runner.announce(None, verbose)
         self._observations: VecEnvObs | None = None
         self._recording = False
+        self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
+        self._began = time.time()
+        self._normalizer = unwrap_vec_normalize(venv)
 
     @property
     def reward_module(self) -> IntrinsicReward:
@@ -92,6 +96,7 @@ class VecIntrinsicReward(VecEnvWrapper):
     def reset(self) -> VecEnvObs:
         self._observations = self.venv.reset()
         self._recording = False
+        self._returns[:], self._lengths[:] = 0, 0
         return self._observations
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -107,6 +112,7 @@ class VecIntrinsicReward(VecEnvWrapper):
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, dones, infos = self.venv.step_wait()
         self._observations = observations
+        infos = self._with_episodes(rewards, dones, infos)
         if not self._recording:
             return observations, rewards, dones, infos
         self.num_timesteps += self.num_envs
@@ -116,6 +122,26 @@ class VecIntrinsicReward(VecEnvWrapper):
         (change,), (raw_change,) = self.shaper.changes(self, progress_remaining, progress_remaining)
         self.shaper.change_stored_reward(raw_change)
         return observations, rewards + change, dones, infos
+
+    def _with_episodes(
+        self, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]
+    ) -> list[dict[str, Any]]:
+        """Report the task's return as a ``Monitor`` does, where none has: SB3 would otherwise sum the bonus too."""
+        self._returns += rewards if self._normalizer is None else self._normalizer.old_reward
+        self._lengths += 1
+        infos = list(infos)
+        for env in dones.nonzero()[0]:
+            if infos[env].get("episode") is None:
+                episode = {"r": float(self._returns[env]), "l": int(self._lengths[env]), "t": time.time() - self._began}
+                infos[env] = {**infos[env], "episode": episode}
+            self._returns[env], self._lengths[env] = 0, 0
+        return infos
+
+    def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
+        """It stands in for a ``Monitor``, so that ``evaluate_policy`` reads the episodes that it reports."""
+        if wrapper_class is Monitor:
+            return [True for _ in self._get_indices(indices)]
+        return super().env_is_wrapped(wrapper_class, indices)
 
     def logging_callback(self) -> BaseCallback:
         """A callback that logs the ``intrinsic/*`` curves. A wrapper cannot reach the model's logger itself."""

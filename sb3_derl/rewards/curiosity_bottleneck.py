@@ -12,13 +12,15 @@ from torch.nn import functional as F
 from sb3_derl.common.arrays import as_array, leaves
 from sb3_derl.common.checks import choice, integer, number
 from sb3_derl.common.extractors import ConvExtractor
-from sb3_derl.common.returns import td_errors
+from sb3_derl.common.returns import discounted_sum, td_errors
 from sb3_derl.common.spaces import parts
 from sb3_derl.data.transitions import Transitions, take_steps
 from sb3_derl.rewards.learned import LearnedReward, Loss, Rows
+from sb3_derl.rewards.statistics import RewardSize
 
 PRIORS = ("normal", "mixture")
 _COMPONENTS = 32
+_LARGEST_REWARD = 100  # times the usual large one
 _PAPER_CHANNELS = (32, 64, 64)
 #: What may follow the default extractor's convolutions, by its name in a saved state: the slope below 0.
 _SLOPES = {"leaky_relu": 0.2, "relu": 0.0}
@@ -99,6 +101,7 @@ class CuriosityBottleneck(LearnedReward):
         #: A host that has better returns sets this, and calls :meth:`learn_returns`. Then ``update`` trains nothing.
         self.waits_for_returns = False
         self._latest_losses: dict[str, float] = {}
+        self._rewards = RewardSize()
 
     def _build(self) -> dict[str, nn.Module]:
         encoder, head = self._embedding(2 * self.embedding_dim), nn.Linear(self.embedding_dim, 1)
@@ -154,14 +157,22 @@ class CuriosityBottleneck(LearnedReward):
         if returns is None:
             raise ValueError("curiosity_bottleneck learns from the task's returns, and this host gave it none")
         if not self.waits_for_returns:
-            self._learn(transitions, returns)
+            self._learn(transitions, self._without_odd_rewards(transitions, returns))
         return self._latest_losses
 
     def learn_returns(self, transitions: Transitions, returns: np.ndarray) -> None:
         """Train on a rollout, ``update_every`` steps at a time, toward its ``returns``: ``[steps, n_envs]``."""
+        returns = self._without_odd_rewards(transitions, returns)
         for start in range(0, len(returns), self.update_every):
             piece = slice(start, start + self.update_every)
             self._learn(self._select(take_steps(transitions, piece)), returns[piece])
+
+    def _without_odd_rewards(self, steps: Transitions, returns: np.ndarray) -> np.ndarray:
+        """An odd reward's gradient would stay in Adam's second moment, and slow the next thousands of updates."""
+        self._rewards.add(steps.rewards)
+        if 0 < (limit := _LARGEST_REWARD * self._rewards.usual) < np.abs(steps.rewards).max():
+            return discounted_sum(steps.rewards.clip(-limit, limit), np.where(steps.dones, 0, self.gamma))
+        return returns
 
     def _learn(self, transitions: Transitions, returns: np.ndarray) -> None:
         if self._is_warming_up:

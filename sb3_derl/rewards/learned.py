@@ -1,5 +1,6 @@
 """What rewards with networks share: encoding, building and training."""
 
+import copy
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,10 +15,11 @@ from torch import nn
 from sb3_derl.common.arrays import Observations, flatten, join, take
 from sb3_derl.common.checks import check_arguments, integer, mapping, number, positive
 from sb3_derl.common.encoding import ActionEncoder, ObservationEncoder
-from sb3_derl.common.extractors import AnyExtractor, FlatFloatsExtractor, Mlp
+from sb3_derl.common.extractors import AnyExtractor, Mlp
 from sb3_derl.common.fast.adam import GradientStep
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.scaled import BuiltInReward
+from sb3_derl.saving.migrations.rewards import EARLIER_NETWORKS
 
 #: The width of the hidden layer in a forward or an inverse model.
 HEAD = 64
@@ -72,9 +74,16 @@ class NetworkReward(BuiltInReward):
         self.batch_size = integer("batch_size", self.batch_size)
         self.embedding_dim = integer("embedding_dim", self.embedding_dim)
         self.net_arch = [integer("net_arch", width) for width in self.net_arch]
-        self._extractor_class = self.features_extractor_class or AnyExtractor
         self._extractor_kwargs = mapping("features_extractor_kwargs", self.features_extractor_kwargs)
         check_arguments("features_extractor_kwargs key", self._extractor_kwargs, self._extractor_class)
+        self._actions = ActionEncoder(self.action_space)
+        self._make_networks()
+
+    @property
+    def _extractor_class(self) -> type[BaseFeaturesExtractor]:
+        return self.features_extractor_class or AnyExtractor
+
+    def _make_networks(self) -> None:
         self._observations = ObservationEncoder(
             self.observation_space,
             self.device,
@@ -82,11 +91,6 @@ class NetworkReward(BuiltInReward):
             self.newest_frame,
             self._freezes_statistics,
         )
-        self._actions = ActionEncoder(self.action_space)
-
-        self._make_networks()
-
-    def _make_networks(self) -> None:
         with th.random.fork_rng(devices=[]):
             th.default_generator.manual_seed(int(self.rng.integers(2**63)))
             self.networks = nn.ModuleDict(self._build()).to(self.device).eval()
@@ -101,6 +105,12 @@ class NetworkReward(BuiltInReward):
 
     def _embedding(self, size: int) -> nn.Module:
         extractor = self._extractor_class(self._observations.space, **self._extractor_kwargs)
+        # A user's extractor may hold a module of theirs, which must be neither trained, frozen nor shared.
+        if self.features_extractor_class:
+            # Torch refuses to copy a computed tensor, such as the weight under `weight_norm`.
+            held = (value for module in extractor.modules() for value in vars(module).values())
+            computed = {id(value): value.detach() for value in held if getattr(value, "grad_fn", None)}
+            extractor = copy.deepcopy(extractor, computed)
         return nn.Sequential(extractor, self._mlp(extractor.features_dim, *self.net_arch, size))
 
     def _mlp(self, *sizes: int) -> nn.Module:
@@ -129,10 +139,16 @@ class NetworkReward(BuiltInReward):
         return {**super()._parts(), "networks": self.networks, "observations": self._observations}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if self._extractor_class is AnyExtractor and state["networks"].keys() != self.networks.state_dict().keys():
-            self._extractor_class = FlatFloatsExtractor
+        for settings in EARLIER_NETWORKS:
+            if self._can_take(state["networks"]):
+                break
+            vars(self).update(settings)
             self._make_networks()
         super().load_state_dict(state)
+
+    def _can_take(self, weights: dict[str, th.Tensor]) -> bool:
+        shapes = [{name: own.shape for name, own in each.items()} for each in (weights, self.networks.state_dict())]
+        return shapes[0] == shapes[1]
 
 
 class LearnedReward(NetworkReward):

@@ -11,6 +11,7 @@ from sb3_derl.common.checks import integer, number, positive
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.icm import InverseDynamicsReward
 from sb3_derl.rewards.learned import Loss, Rows
+from sb3_derl.rewards.statistics import Moments
 
 MAX_BYTES = 64 * 2**20
 
@@ -18,31 +19,36 @@ MAX_BYTES = 64 * 2**20
 class _Episodes:
     """Each environment's latest embeddings of this episode, and the mean squared distance to a neighbour so far."""
 
-    def __init__(self, n_envs: int, capacity: int, size: int) -> None:
+    def __init__(self, n_envs: int, capacity: int, size: int, k: int) -> None:
+        self._k = k
         self._capacity = min(capacity, max(MAX_BYTES // (4 * n_envs * size), 1))
         self._rows = np.zeros((n_envs, self._capacity, size), np.float32)
         self.lengths = np.zeros(n_envs, int)
-        self._totals = np.zeros(2)  # the number of distances, and their sum
+        self._odd_steps = k + 7  # an odd embedding is a neighbour until the episode has k others
+        self._distances = Moments(odd_steps=self._odd_steps)
 
     def add(self, envs: np.ndarray, embeddings: np.ndarray) -> None:
         self._rows[envs, self.lengths[envs] % self._capacity] = embeddings
         self.lengths[envs] += 1
 
-    def nearest(self, embeddings: np.ndarray, k: int) -> np.ndarray:
+    def nearest(self, embeddings: np.ndarray) -> np.ndarray:
         """Squared distances to the ``k`` nearest, over their running mean. A missing neighbour's is infinite."""
         rows = self._rows[:, : self.lengths.max()]
         distances = np.square(rows - embeddings[:, None]).sum(axis=2, dtype=np.float64)
         distances[np.arange(rows.shape[1]) >= self.lengths[:, None]] = np.inf
-        distances = np.sort(distances, axis=1)[:, :k]
-        found = np.isfinite(distances)
-        self._totals += found.sum(), distances[found].sum()
-        return distances / max(self._totals[1] / self._totals[0], 1e-12)
+        distances = np.sort(distances, axis=1)[:, : self._k]
+        count, total, _, _ = self._distances.add(distances[np.isfinite(distances)][None])[0]
+        return distances / max(total / count, 1e-12)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rows": self._rows[:, : self.lengths.max()], "lengths": self.lengths, "totals": self._totals}
+        return {
+            "rows": self._rows[:, : self.lengths.max()],
+            "lengths": self.lengths,
+            "totals": self._distances.totals[:2],
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._totals, self.lengths[:] = state["totals"], 0
+        self._distances, self.lengths[:] = Moments((*state["totals"], 0), self._odd_steps), 0
         if len(state["lengths"]) == len(self.lengths):  # with another number of environments, episodes start anew
             self._rows[:, : state["rows"].shape[1]], self.lengths = state["rows"], state["lengths"]
 
@@ -73,7 +79,7 @@ class PseudoCounts(InverseDynamicsReward):
         number("cluster_distance", self.cluster_distance, 0)
         for name in ("kernel_epsilon", "pseudo_count", "max_similarity"):
             positive(name, getattr(self, name))
-        self._episodes = _Episodes(self.n_envs, integer("max_states", self.max_states), self.embedding_dim)
+        self._episodes = _Episodes(self.n_envs, integer("max_states", self.max_states), self.embedding_dim, self.k)
 
     @th.no_grad()
     def _embeddings(self, observations: Observations) -> np.ndarray:
@@ -85,7 +91,7 @@ class PseudoCounts(InverseDynamicsReward):
         for step, (embeddings, dones) in enumerate(zip(arrivals, transitions.dones, strict=True)):
             if len(starting := (episodes.lengths == 0).nonzero()[0]):
                 episodes.add(starting, self._embeddings(take(transitions.observations, (step, starting))))
-            distances = np.maximum(episodes.nearest(embeddings, self.k) - self.cluster_distance, 0)
+            distances = np.maximum(episodes.nearest(embeddings) - self.cluster_distance, 0)
             kernels = self.kernel_epsilon / (distances + self.kernel_epsilon)
             similarity = np.sqrt(kernels.sum(axis=1)) + self.pseudo_count
             bonuses[step] = (similarity <= self.max_similarity) / similarity
@@ -113,7 +119,7 @@ class NGU(PseudoCounts):
     def __post_init__(self) -> None:
         super().__post_init__()
         number("max_scale", self.max_scale, 1)
-        self._errors = _Moments()
+        self._errors = _Errors()
 
     def _build(self) -> dict[str, nn.Module]:
         target = self._embedding(self.embedding_dim).requires_grad_(False)
@@ -138,21 +144,21 @@ class NGU(PseudoCounts):
         return {**super()._parts(), "errors": self._errors}
 
 
-class _Moments:
+class _Errors:
     def __init__(self) -> None:
-        self._totals = np.zeros(3)  # the number of values, their sum, and the sum of their squares
+        self._moments = Moments()
 
-    def add(self, values: np.ndarray) -> None:
-        self._totals += len(values), values.sum(dtype=np.float64), np.square(values, dtype=np.float64).sum()
+    def add(self, errors: np.ndarray) -> None:
+        self._moments.add(errors[:, None])
 
-    def standardized(self, values: np.ndarray) -> np.ndarray:
-        if not self._totals[0]:
-            return np.zeros_like(values)
-        _, mean, square = self._totals / self._totals[0]
-        return (values - mean) / np.sqrt(max(square - mean**2, 1e-16))
+    def standardized(self, errors: np.ndarray) -> np.ndarray:
+        count, total, squares = self._moments.totals
+        if not count:
+            return np.zeros_like(errors)
+        return (errors - total / count) / np.sqrt(max(squares / count - (total / count) ** 2, 1e-16))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"totals": self._totals}
+        return {"totals": self._moments.totals}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._totals = state["totals"]
+        self._moments = Moments(state["totals"])

@@ -63,7 +63,8 @@ class RE3(NetworkReward):
         if not self._memory.count:
             return np.ones(len(rows.actions), np.float32)
         memory = th.from_numpy(self._memory.rows).to(self.device)
-        centre = memory.mean(dim=0)  # distances come from products, which lose digits far from the origin
+        # Distances come from products, which lose digits far from the origin. One odd row would move a mean.
+        centre = memory[:: len(memory) // 32 + 1].median(dim=0).values
         distances = th.cdist(self._embed(rows) - centre, memory - centre, compute_mode="use_mm_for_euclid_dist")
         return as_array(distances.topk(min(self.k, len(memory)), largest=False).values[:, -1].log1p())
 

@@ -1,8 +1,13 @@
 """Rewards by name."""
 
+import copy
+import operator
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from gymnasium import spaces
+import torch as th
+from gymnasium import Env, spaces
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_derl.common.checks import canonical, check_arguments, choice
 from sb3_derl.rewards.base import IntrinsicReward
@@ -55,13 +60,30 @@ def auto_choice(observation_space: spaces.Space) -> tuple[str, dict[str, Any]]:
 def resolve(
     reward: RewardChoice, kwargs: dict[str, Any], auto: tuple[str, dict[str, Any]]
 ) -> tuple[type[IntrinsicReward], dict[str, Any]]:
-    """The class and the settings that a choice stands for."""
+    """The class and the settings that a choice stands for, with a copy of each that the reward could train."""
     reward = checked_reward(reward)
     if reward == "auto":
         reward, kwargs = auto[0], {**auto[1], **kwargs}
     cls = _REWARDS[reward] if isinstance(reward, str) else reward
     check_arguments(f"{name_of(cls)} setting", kwargs, cls)
-    return cls, kwargs
+    return cls, _with_copies(kwargs, {})
+
+
+def _with_copies(value: Any, memo: dict[int, Any], depth: int = 5) -> Any:
+    """``value`` with a copy in the place of each network, optimizer or estimator. All else is shared."""
+    if not depth or isinstance(value, type | ModuleType | FunctionType | MethodType | Env | VecEnv):
+        return value
+    if isinstance(value, th.Tensor) or any(hasattr(type(value), name) for name in ("state_dict", "fit")):
+        return copy.deepcopy(value, memo)  # one memo, so that a network and its optimizer stay a pair
+    if type(value) in (list, tuple):
+        items = [_with_copies(item, memo, depth - 1) for item in value]
+        return value if all(map(operator.is_, items, value)) else type(value)(items)
+    members = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    copies = {name: own for name, old in members.items() if (own := _with_copies(old, memo, depth - 1)) is not old}
+    if copies:
+        value = copy.copy(value)
+        (value if isinstance(value, dict) else vars(value)).update(copies)
+    return value
 
 
 def name_of(cls: type[IntrinsicReward]) -> str:

@@ -128,6 +128,11 @@ class RewardRunner:
             raise ValueError(f"The reward {self.name} returned a NaN or infinite bonus")
         return bonus
 
+    def catch_up(self) -> None:
+        """Train now on the steps that wait for the next update."""
+        if self._window:
+            self._update()
+
     def _update(self) -> None:
         window = join_steps(self._window)
         self._window, self._window_steps = [], 0

@@ -15,12 +15,14 @@ from sb3_derl.common.spaces import check_spaces
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.base import IntrinsicReward
 from sb3_derl.rewards.selection import Selection
+from sb3_derl.rewards.statistics import Moments
 
 
 class ScaledReward(IntrinsicReward):
     """A reward whose :meth:`raw_bonus` can be normalised and centred.
 
-    The statistics for a step cover all steps up to and including it, so batching changes nothing.
+    The statistics for a step cover all steps up to and including it, so batching changes nothing. They leave
+    out an odd bonus, one ten times the usual large ones, and ``normalize_bonus`` cuts it to that size.
 
     :param normalize_bonus: divide by the bonus's running root mean square. Unlike the standard deviation,
         that is not near 0 for a constant bonus or a single sample.
@@ -42,7 +44,7 @@ class ScaledReward(IntrinsicReward):
         super().__init__(observation_space, action_space, n_envs, device=device, seed=seed, update_every=update_every)
         self.normalize_bonus = normalize_bonus
         self.center_bonus = center_bonus
-        self._totals = np.zeros(3)  # the number of bonuses, their sum, and the sum of their squares
+        self._moments = Moments()
 
     @abstractmethod
     def raw_bonus(self, transitions: Transitions) -> np.ndarray:
@@ -52,12 +54,12 @@ class ScaledReward(IntrinsicReward):
         bonus = np.asarray(self.raw_bonus(transitions)).reshape(transitions.rewards.shape)
         if not (self.normalize_bonus or self.center_bonus):
             return bonus.astype(np.float32)
-        bonus = bonus.astype(np.float64)
-        totals = self._totals + np.stack([np.ones_like(bonus), bonus, bonus**2], axis=-1).sum(axis=1).cumsum(axis=0)
-        self._totals = totals[-1]
-        return self._scaled(bonus, *totals.T[..., None])
+        return self._scaled(bonus, *self._moments.add(bonus).T[..., None])
 
-    def _scaled(self, bonus: np.ndarray, count: Any, total: Any, squares: Any) -> np.ndarray:
+    def _scaled(self, bonus: np.ndarray, count: Any, total: Any, squares: Any, limit: Any) -> np.ndarray:
+        if self.normalize_bonus:
+            limit = np.minimum(limit, np.sqrt(squares))  # no value that was counted is beyond either
+            bonus = bonus.clip(-limit, limit)
         if self.center_bonus:
             bonus = bonus - total / count
         if self.normalize_bonus:
@@ -146,7 +148,8 @@ class BuiltInReward(_Declared):
         if not self._has_our_formula:
             return super().recompute(transitions, kept)
         bonus = self._recomputed(self._select(transitions), kept)
-        return self._scaled(bonus, *self._totals) if self._totals[0] else bonus
+        count, total, squares = self._moments.totals
+        return self._scaled(bonus, count, total, squares, self._moments.limit) if count else bonus
 
     def _recomputed(self, transitions: Transitions, kept: np.ndarray) -> np.ndarray:
         return self._times(transitions, kept[..., 0])
@@ -157,11 +160,11 @@ class BuiltInReward(_Declared):
 
     def state_dict(self) -> dict[str, Any]:
         parts = {name: part.state_dict() for name, part in self._parts().items()}
-        return copy.deepcopy({"rng": self.rng.bit_generator.state, "bonus_totals": self._totals, **parts})
+        return copy.deepcopy({"rng": self.rng.bit_generator.state, "bonus_totals": self._moments.totals, **parts})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = copy.deepcopy(state)
         self.rng.bit_generator.state = state["rng"]
-        self._totals = state["bonus_totals"]
+        self._moments = Moments(state["bonus_totals"])
         for name, part in self._parts().items():
             part.load_state_dict(state[name])

@@ -2,12 +2,15 @@
 
 import copy
 import pickle
+import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from sb3_derl.common.arrays import flatten, take
 from sb3_derl.common.extractors import FlatFloatsExtractor
@@ -239,3 +242,54 @@ def test_a_users_attributes_are_saved_without_more_code():
     first.compute(random_transitions())
     second.load_state_dict(first.state_dict())
     assert second.compute(random_transitions())[0, 0] == 2
+
+
+def test_a_bottleneck_that_was_saved_with_the_newest_frame_alone_goes_on_with_that():
+    space = OBSERVATION_SPACES["channels_first"]
+    saved, reward = (build("curiosity_bottleneck", space, newest_frame=newest) for newest in (True, False))
+    train(saved, steps := random_transitions(space))
+    reward.load_state_dict(saved.state_dict())
+    np.testing.assert_array_equal(reward.compute(steps), saved.compute(steps))
+
+
+class Borrowing(BaseFeaturesExtractor):
+    def __init__(self, space, network):
+        super().__init__(space, 4)
+        self.network = network
+
+    def forward(self, observations):
+        return self.network(observations)
+
+
+@pytest.mark.parametrize("name", ["rnd", "icm", "re3", "ngu", "curiosity_bottleneck"])
+def test_a_users_network_is_neither_trained_nor_frozen(name):
+    network = th.nn.Linear(3, 4)
+    before = weights(network)
+    for settings in (
+        {"features_extractor_class": Borrowing, "features_extractor_kwargs": {"network": network}},
+        {"features_extractor_class": lambda space: Borrowing(space, network)},
+    ):
+        reward = build(name, **settings)
+        train(reward, random_transitions())
+        assert weights(network).equal(before) and network.training and network.weight.requires_grad
+        if name == "rnd":
+            target, predictor = (weights(own[0]) for own in reward.networks.values())
+            assert target.equal(before) and not predictor.equal(before)
+
+
+def test_a_users_own_reward_gets_copies_of_what_it_could_train_and_shares_the_rest():
+    class Training(NextTime):
+        def __init__(self, *args, parts, log):
+            super().__init__(*args)
+            self.parts, self.log = parts, log
+
+        def update(self, transitions, returns=None):
+            self.parts.networks[0](th.ones(3)).sum().backward()
+            self.parts.optimizer.step()
+            self.log.append(weights(self.parts.networks[0]))
+
+    network, log = th.nn.Linear(3, 1), []
+    before = weights(network)
+    parts = SimpleNamespace(networks=[network], optimizer=th.optim.SGD(network.parameters(), 1), lock=threading.Lock())
+    make_reward(Training, VECTOR, ACTIONS, 1, parts=parts, log=log).update(None)
+    assert weights(network).equal(before) and log[0].equal(before - 1)

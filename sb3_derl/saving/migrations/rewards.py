@@ -2,6 +2,18 @@
 
 from typing import Any
 
+import numpy as np
+
+from sb3_derl.common.extractors import FlatFloatsExtractor
+
+#: Saved networks that do not fit their settings were built under an earlier default, and fit after one of these, tried
+#: in turn. Up to format 3, ``curiosity_bottleneck`` saw the newest frame alone. Format 1 flattened float images.
+EARLIER_NETWORKS: tuple[dict[str, Any], ...] = (
+    {"newest_frame": True},
+    {"newest_frame": False, "features_extractor_class": FlatFloatsExtractor},
+    {"newest_frame": True},
+)
+
 
 def reward_settings(settings: dict[str, Any], state: dict[str, Any] | None) -> dict[str, Any]:
     """The arguments of a model or a wrapper, whose reward was saved as ``state``."""
@@ -26,6 +38,8 @@ def reward_state(state: dict[str, Any]) -> dict[str, Any]:
             "_largest_variance": old["_most_spread"],
             "_largest_return": old["_unit"] * max(old["_costs"], abs(old["_paid"])),
         }
+    if "bonus_scale" in state:
+        state["bonus_scale"] = bonus_scale(state["bonus_scale"])
     return state
 
 
@@ -36,3 +50,21 @@ def _with_activations(state: Any) -> Any:
     if "head.weight" in state.get("networks", {}):
         return {"activation": "relu", **state}
     return {name: _with_activations(part) for name, part in state.items()}
+
+
+def bonus_scale(state: dict[str, Any]) -> dict[str, Any]:
+    """The state of a ``BonusScale``. The weight and the centre stay as they were.
+
+    Format 3 kept the largest return ever. It now stands for the span before this one, and is forgotten with that.
+    """
+    if "_largest_return" not in state:
+        return state
+    return {
+        "steps": state["_steps"],
+        "centre": state["centre"],
+        "variances": [state["_variance"], 0.0, state["_largest_variance"]],
+        "bonus_totals": np.zeros(3),
+        "rewards": {"before": [0.0, 0.0], "now": [0.0, 0.0], "steps": 0},
+        "largest_returns": [state["_largest_return"], 0.0],
+        "prize": {"size": 0.0, "age": 0, "has_recurred": False},
+    }
