@@ -9,6 +9,7 @@ from sb3_derl.common.checks import integer
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.scaled import BuiltInReward
 from sb3_derl.rewards.tables import EpisodeTables, HashedCounts
+from sb3_derl.saving.migrations.states import adaptive_count_state
 from sb3_derl.states.cells import mixed
 from sb3_derl.states.encoder import StateEncoder
 
@@ -16,8 +17,9 @@ from sb3_derl.states.encoder import StateEncoder
 class AdaptiveCount(BuiltInReward):
     """``1 / sqrt(1 + N(s'))``, averaged over a few grids, on the episode's first arrival in a cell.
 
-    It finds out for itself which inputs are noise, which are categorical, what range the others cover, and which
-    pictures look alike. With exact states and Discrete actions it adds ``1 / sqrt(1 + N(s, a)) - 1 / sqrt(1 + N(s))``,
+    It finds out for itself what the agent does not affect, which inputs are categorical, what range the others cover,
+    and which pictures look alike.
+    With exact states and Discrete actions it adds ``1 / sqrt(1 + N(s, a)) - 1 / sqrt(1 + N(s))``,
     which keeps an action that is seldom taken in a familiar state from being forgotten. Steps are counted at each
     update.
 
@@ -32,16 +34,13 @@ class AdaptiveCount(BuiltInReward):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._make_encoder(clusters_pictures=True)
-        self._counts = HashedCounts()
-        self._episodes = EpisodeTables(self.n_envs)
-
-    def _make_encoder(self, clusters_pictures: bool) -> None:
         grids = integer("n_grids", self.n_grids, 1, 256), integer("n_axes", self.n_axes, 1, 64)
         #: The notion of a state, which a decoupled algorithm shares with its frontier and its coverage.
         self.encoder = StateEncoder(
-            self.observation_space, self.action_space, self.rng, *grids, self._select.observations, clusters_pictures
+            self.observation_space, self.action_space, self.rng, *grids, self._select.observations
         )
+        self._counts = HashedCounts()
+        self._episodes = EpisodeTables(self.n_envs)
 
     @property
     def _counts_actions(self) -> bool:
@@ -98,11 +97,7 @@ class AdaptiveCount(BuiltInReward):
         self._episodes.reset()
 
     def _parts(self) -> dict[str, Any]:
-        pictures = {f"picture {key}": cells for key, cells in self.encoder.pictures.items()}
-        return {"survey": self.encoder.survey, "counts": self._counts, "episodes": self._episodes, **pictures}
+        return {"encoder": self.encoder, "counts": self._counts, "episodes": self._episodes}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if not self._parts().keys() <= state.keys():  # version 1.1 counted pictures pixel by pixel
-            self._make_encoder(clusters_pictures=False)
-        super().load_state_dict(state)
-        self.encoder.refit()
+        super().load_state_dict(adaptive_count_state(state))

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from sb3_derl.common.arrays import Observations, each, leaves
 from sb3_derl.common.encoding import ActionEncoder
 from sb3_derl.common.spaces import is_picture, parts
+from sb3_derl.saving.migrations.states import encoder_state
 from sb3_derl.states.cells import Cells, Survey
 from sb3_derl.states.pictures import PictureCells
 
@@ -18,11 +19,10 @@ _FINE_AXES = 6
 class StateEncoder:
     """Turns observations into 64-bit keys. It fits itself to the steps that it observes.
 
-    A picture becomes the number of its cell. Then noisy inputs are left out, categorical ones count exactly, and
+    A picture becomes the number of its cell. Then bystanders are left out, categorical ones count exactly, and
     continuous ones count on several coarse grids, or on one fine one.
 
     :param select: picks the inputs of ``space`` out of so many whole observations.
-    :param clusters_pictures: if false, each pixel is an input like any other.
     """
 
     def __init__(
@@ -33,18 +33,15 @@ class StateEncoder:
         n_grids: int = 8,
         n_axes: int = 3,
         select: Callable[[Observations, int], Observations] | None = None,
-        clusters_pictures: bool = True,
     ) -> None:
         self._select = select
         self._actions = ActionEncoder(action_space)
-        self._pictures = each(
-            lambda part: PictureCells(part, rng) if clusters_pictures and is_picture(part) else None, parts(space)
-        )
+        self._pictures = each(lambda part: PictureCells(part, rng) if is_picture(part) else None, parts(space))
         by_key = self._pictures if isinstance(self._pictures, dict) else {"": self._pictures}
         #: By their keys in the observation, the cells of its pictures.
         self.pictures: dict[str, PictureCells] = {key: cells for key, cells in by_key.items() if cells}
         numbered = each(lambda part, cells: spaces.Discrete(2**24) if cells else part, parts(space), self._pictures)
-        self.survey = Survey(spaces.Dict(numbered) if isinstance(numbered, dict) else numbered, rng)
+        self.survey = Survey(spaces.Dict(numbered) if isinstance(numbered, dict) else numbered, rng, self._actions)
         is_number = [cells is not None for cells in leaves(self._pictures)]
         self._is_picture = np.repeat(is_number, [int(np.prod(part.shape)) for part in leaves(numbered)])
         self._coarse = Cells(self.survey, n_grids, n_axes)
@@ -60,7 +57,7 @@ class StateEncoder:
     @property
     def bystanders(self) -> np.ndarray:
         """Which inputs now make no new state. Pictures are left out, and a Discrete input is one, not a one-hot."""
-        return self.survey.is_noise[~self._is_picture]
+        return self.survey.is_bystander[~self._is_picture]
 
     def _numbered(self, observations: Observations) -> Observations:
         if not self.pictures:
@@ -109,6 +106,9 @@ class StateEncoder:
         return {"survey": self.survey.state_dict(), "pictures": pictures}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        state = encoder_state(state)
+        if state["pictures"].keys() != self.pictures.keys():  # a fit to other inputs says nothing of these
+            return
         self.survey.load_state_dict(state["survey"])
         for key, cells in self.pictures.items():
             cells.load_state_dict(state["pictures"][key])

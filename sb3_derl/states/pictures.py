@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 from gymnasium import spaces
 
-from sb3_derl.states.cells import Reservoir, goes_with
+from sb3_derl.states.cells import Reservoir
 
 _SIDE = 16  # the most pixels along a thumbnail
 _DEVIATIONS = 3.0  # a background pixel may stray this far from its mean, and still count as it
@@ -170,6 +170,13 @@ class PictureCells:
         self._sample.clear()
         self._waiting = self._waiting[:0]
         self._set_cells(np.pad(state["thumbnails"], ((0, 0), (missing, 0))), state["visits"])
+
+
+def goes_with(effects: np.ndarray, causes: np.ndarray) -> np.ndarray:
+    """Whether each column of ``effects`` is correlated with any of ``causes``, beyond chance."""
+    effects, causes = ((x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-30) for x in (effects, causes))
+    sums, spreads = effects.T @ causes, np.sqrt(np.square(effects).T @ np.square(causes))
+    return (np.abs(sums) > 5 * np.maximum(spreads, 1e-30)).any(axis=1)
 
 
 def _blocks(side: int) -> np.ndarray:

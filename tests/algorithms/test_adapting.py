@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
@@ -11,7 +10,6 @@ from sb3_derl import DeA2C, DeDQN, DePPO
 from sb3_derl.exploration.correlated_noise import CorrelatedNoise
 from sb3_derl.legacy.payments import Outcome
 from sb3_derl.legacy.standings import Standings
-from sb3_derl.states.cells import Cells, Survey
 from tests.helpers import PLAIN, Clock, Noise, vec
 
 
@@ -28,25 +26,6 @@ def test_the_error_that_all_states_share_goes_to_the_bias(changes, value):
     own = {**PLAIN, "exploiter_share": 1, "normalize_values": True, "n_steps": 48, "gamma": 0, "device": "cpu"}
     model = DeA2C("MlpPolicy", Charging(), **sgd | changes, **own).learn(48)
     assert model.policy.predict_values(th.zeros(1, 3)).item() == pytest.approx(value, abs=1e-4)
-
-
-def surveyed():
-    """Input 0 is a slow walk, 1 is uniform noise, 2 is the last action, and 3 is a coin."""
-    rng = np.random.default_rng(0)
-    actions, walk = rng.integers(2, size=2001), rng.normal(size=2001).cumsum()
-    rows = np.float32([walk, rng.random(2001), np.roll(actions, 1), rng.integers(2, size=2001)]).T
-    survey = Survey(spaces.Box(-1e6, 1e6, (4,)), rng)
-    assert survey.observe(rows[:-1], actions[:-1], rows[1:], 2000)
-    return survey, np.ptp(walk[1:])
-
-
-def test_inputs_that_nothing_predicts_are_noise_and_cells_follow_the_values_seen():
-    survey, span = surveyed()
-    assert survey.is_noise.tolist() == [False, True, False, True]
-    assert survey.widths == pytest.approx([span / 12, 0, 0, 0])
-    rows = np.float32([[3, 0.1, 0, 0], [3.0001, 0.9, 0, 1], [3, 0.1, 1, 0], [3 + span / 11, 0.1, 0, 0]])
-    keys = Cells(survey, 4, 3)(rows)
-    assert (keys == keys[0]).sum(axis=1).tolist() == [4, 4, 0, 0]
 
 
 def standings(explorer, exploiter):

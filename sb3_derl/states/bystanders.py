@@ -1,0 +1,71 @@
+"""Where bystanders show: as inputs of their own, blended into other inputs, or as shades of a picture's pixels."""
+
+import numpy as np
+
+from sb3_derl.states.statistics import covariance, standardised
+from sb3_derl.states.twins import Experiment, Steps
+
+_MOST_INPUTS = 512  # that are tested: those that change most often
+_MOST_CATEGORIES = 32
+_MATERIAL = 0.05  # the share of the inputs' variance from which a blend is undone
+
+
+def judge_inputs(steps: Steps, is_category: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which inputs are shown to be affected, and which to be bystanders. Of the others it is too early to say."""
+    sources, before, after = [np.flatnonzero(~is_category)], *([rows[:, ~is_category]] for rows in steps[::2])
+    for index in np.flatnonzero(is_category):  # its values have no order, so each of the commonest is a column
+        values, counts = np.unique(steps.after[:, index], return_counts=True)
+        common = np.argsort(-counts)[:_MOST_CATEGORIES]
+        if counts[common].sum() > counts.sum() / 2:
+            sources.append(np.full(len(common), index))
+            before.append(steps.before[:, [index]] == values[common])
+            after.append(steps.after[:, [index]] == values[common])
+    steps = steps._replace(before=np.hstack(before), after=np.hstack(after))
+    changes = (steps.before != steps.after).sum(axis=0)
+    tested = np.argsort(-changes)[: min(_MOST_INPUTS, np.count_nonzero(changes > 2))]
+    inputs, source = np.arange(len(is_category)), np.concatenate(sources)[tested]
+    if len(set(source)) < 2:
+        return np.isin(inputs, source), np.zeros_like(is_category)
+    is_affected, is_bystander = (np.isin(inputs, source[own]) for own in Experiment(_scaled(steps, tested)).inputs())
+    return is_affected, is_bystander & ~is_affected
+
+
+def find_blend(steps: Steps, is_mixed: np.ndarray, is_kept: np.ndarray, is_affected: np.ndarray) -> np.ndarray:
+    """``[2, inputs, bystanders]``, for :func:`unblended`. It is empty unless they take up much of the inputs kept.
+
+    :param is_mixed: the inputs that may be blends.
+    """
+    mixed = np.flatnonzero(is_mixed)
+    is_kept = is_kept[mixed] if is_kept.any() else np.ones(len(mixed), bool)
+    blend = np.zeros((2, len(is_mixed), 0), np.float32)
+    if not (2 <= len(mixed) <= _MOST_INPUTS and is_kept.any()):
+        return blend
+    patterns = bystander_patterns(_scaled(steps, mixed), standardised(steps.before[:, is_affected & ~is_mixed]), 192)
+    if np.square(patterns[is_kept]).sum(axis=1).mean() > _MATERIAL:
+        directions, spreads = patterns / np.linalg.norm(patterns, axis=0), steps.after[:, mixed].std(axis=0)[:, None]
+        blend = np.zeros((2, len(is_mixed), directions.shape[1]), np.float32)
+        blend[:, mixed] = directions / spreads, directions * spreads
+    return blend
+
+
+def bystander_patterns(steps: Steps, known: np.ndarray, n_components: int) -> np.ndarray:
+    """``[inputs, bystanders]``: orthogonal columns, found among the principal components of centred steps."""
+    variances, axes = np.linalg.eigh(covariance(steps.after))
+    used = np.flatnonzero(variances > 1e-6 * variances[-1])[-n_components:]
+    axes, spreads = axes[:, used], np.sqrt(variances[used])
+    white = steps._replace(before=steps.before @ (axes / spreads), after=steps.after @ (axes / spreads))
+    directions, sizes, _ = np.linalg.svd(Experiment(white).directions(steps.after, known), full_matrices=False)
+    return np.asarray((directions * sizes)[:, sizes > 0.1 * np.sqrt(variances.mean())])
+
+
+def unblended(rows: np.ndarray, blend: np.ndarray) -> np.ndarray:
+    """``blend[0]`` reads the bystanders from the rows, and ``blend[1]`` is how they show."""
+    return rows - rows @ blend[0] @ blend[1].T if blend.size else rows
+
+
+def _scaled(steps: Steps, columns: np.ndarray) -> Steps:
+    """Those columns, standardised."""
+    before, after = (rows[:, columns].astype(np.float64) for rows in steps[::2])
+    mean, spread = after.mean(axis=0), np.maximum(before.std(axis=0), after.std(axis=0))
+    before, after = (((rows - mean) / spread).astype(np.float32) for rows in (before, after))
+    return steps._replace(before=before, after=after)
