@@ -16,8 +16,10 @@ $(INSTALLED): setup.py
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
+# The tests start many processes, which must not each compile the package again.
+# A worker keeps to neighbouring tests, which share imports and a fork server, until the other runs out.
 test: $(INSTALLED)
-	$(BIN)/pytest --quiet --numprocesses 2
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

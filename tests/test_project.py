@@ -4,6 +4,7 @@ import ast
 import graphlib
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -65,9 +66,13 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if blocks(page, "python") and page.name != "tutorial.md"],
+    ids=lambda page: page.name,
+)
 def test_the_python_in_the_docs_runs(page, monkeypatch):
-    """Each page is one program. Training is cut to its first rollout."""
+    """Each page is one program. Training is cut to its first rollout. The tutorial runs whole, below."""
     set_up, trained = BaseAlgorithm._setup_learn, []
 
     def briefly(model, total_timesteps, *args, **kwargs):
@@ -79,7 +84,7 @@ def test_the_python_in_the_docs_runs(page, monkeypatch):
     assert trained and all(model.num_timesteps for model in trained)
 
 
-def test_the_tutorial_goes_from_a_flat_line_to_solved():
+def test_the_tutorial_goes_from_a_flat_line_to_solved(unchecked_distributions):
     names = {"__name__": "docs"}
     exec("\n".join(blocks(ROOT / "docs/tutorial.md", "python")), names)
     assert [diagnose(names[name]).verdict for name in ("stock", "model")] == ["never_found", "healthy"]
@@ -109,28 +114,34 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], target
 
 
-def example(*command):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    result = subprocess.run(list(map(str, command)), env={**os.environ, "PATH": path}, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+@pytest.fixture
+def example(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
 
 
-def test_the_demo():
-    assert "Return reached: 0.99" in example("python", ROOT / "examples/demo.py", 60_000)
+def test_the_demo(example):
+    assert "Return reached: 0.99" in example("demo.py", "60000")
 
 
-def test_adding_a_bonus_to_a_script():
-    assert "Final return: 1.00" in example("python", ROOT / "examples/add_a_bonus.py")
+def test_adding_a_bonus_to_a_script(example, unchecked_distributions):
+    assert "Final return: 1.00" in example("add_a_bonus.py")
 
 
-def test_adding_an_exploiter():
-    assert "Final return: 0.99" in example("python", ROOT / "examples/reinforce.py")
+def test_adding_an_exploiter(example):
+    assert "Final return: 0.99" in example("reinforce.py")
 
 
 def test_training_interrupting_resuming_and_replaying():
-    output = example("bash", ROOT / "examples/train_and_resume.sh")
-    assert "Interrupted" in output and "Mean reward: 0.99" in output
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    command = ["bash", ROOT / "examples/train_and_resume.sh"]
+    result = subprocess.run(command, env={**os.environ, "PATH": path}, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "Interrupted" in result.stdout and "Mean reward: 0.99" in result.stdout
 
 
 def test_comparing_methods():

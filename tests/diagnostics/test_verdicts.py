@@ -15,7 +15,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from benchmarks.known_runs import QUICK, RUNS, SCRAMBLE, Corridor, Matching, Run, rescaled, task
 from sb3_derl import DeA2C, DeDQN, DePPO, ExplorationCallback, IntrinsicRewardCallback, diagnose
 from sb3_derl_envs import NoisyInputs
-from tests.helpers import python
+
+pytestmark = pytest.mark.usefixtures("unchecked_distributions")
 
 
 def sea(size, noisy_inputs=0):
@@ -165,21 +166,33 @@ def test_a_greedy_policy_that_fails_where_the_sampled_one_succeeds():
     assert score(model, Alternating, deterministic=False) > 0.3 > score(model, Alternating)
 
 
-def test_a_run_that_forgets_is_told_to_keep_its_best_model(tmp_path):
-    model = Run("", PPO, Matching, 8000).train(0)
+@pytest.fixture(scope="module")
+def learned(tmp_path_factory):
+    """Gives a copy of a model that has learned Matching, with these attributes changed."""
+    path = tmp_path_factory.mktemp("learned") / "model"
+    Run("", PPO, Matching, 8000).train(0).save(path)
+
+    def load(**changes):
+        model = PPO.load(path, make_vec_env(Matching, 4, seed=0), device="cpu")
+        vars(model).update(changes)
+        return model
+
+    return load
+
+
+def test_a_run_that_forgets_is_told_to_keep_its_best_model(learned, tmp_path):
+    model = learned(ent_coef=100.0, lr_schedule=lambda left: 0.1 if left < 0.4 else 1e-4)
     best = EvalCallback(make_vec_env(Matching), eval_freq=128, best_model_save_path=tmp_path, verbose=0)
-    model.ent_coef = 100.0
-    model.lr_schedule = lambda left: 0.1 if left < 0.4 else 1e-4
     found = diagnose(model.learn(8000, [best, ExplorationCallback()], reset_num_timesteps=False))
     assert found.verdict == "lost" and "best_model_save_path" in found.advice
     assert score(PPO.load(tmp_path / "best_model"), Matching) > score(model, Matching) + 5
 
 
-def test_a_run_that_too_high_a_rate_wrecks_is_told_a_lower_one():
-    run = Run("", PPO, Matching, 8000, then=SCRAMBLE)
-    found = diagnose(run.train(0))
+def test_a_run_that_too_high_a_rate_wrecks_is_told_a_lower_one(learned):
+    found = diagnose(learned(**SCRAMBLE).learn(8000, ExplorationCallback(), reset_num_timesteps=False))
     assert found.verdict == "lost" and "learning_rate=0.0003" in found.advice
-    assert score(replace(run, then={**SCRAMBLE, "lr_schedule": lambda _: 3e-4}).train(0), Matching) > 35
+    model = learned(**SCRAMBLE | {"lr_schedule": lambda _: 3e-4}).learn(8000, reset_num_timesteps=False)
+    assert score(model, Matching) > 35
 
 
 def test_a_bonus_that_does_not_fade():
@@ -191,17 +204,17 @@ def test_a_bonus_that_does_not_fade():
 
 
 @pytest.mark.parametrize(
-    ("size", "bonus", "verdict"),
-    [(10, ("auto", None), "bonus_died"), (5, ("count", None), "bonus_drowns_reward")],
+    ("size", "steps", "bonus", "verdict"),
+    [(10, 24_000, ("auto", None), "bonus_died"), (5, 8000, ("count", None), "bonus_drowns_reward")],
 )
-def test_a_weight_that_is_far_too_small_or_large(size, bonus, verdict):
-    found = diagnose(stock(sea(size), 8000, *bonus, 100 if size == 5 else 1e-5))
+def test_a_weight_that_is_far_too_small_or_large(size, steps, bonus, verdict):
+    found = diagnose(stock(sea(size), 4000, *bonus, 100 if size == 5 else 1e-5))
     assert found.verdict == verdict and 'intrinsic_coef="auto"' in found.advice
-    assert evaluate_policy(stock(sea(size), 24_000, *bonus, "auto"), sea(size), 4)[0] > 0.9
+    assert evaluate_policy(stock(sea(size), steps, *bonus, "auto"), sea(size), 4)[0] > 0.9
 
 
 def test_it_is_too_early_to_judge_a_short_run_from_pictures():
-    found = diagnose(DePPO("CnnPolicy", make_vec_env("field/MazePicture-v0", 4), seed=0).learn(6000))
+    found = diagnose(DePPO("CnnPolicy", make_vec_env("field/MazePicture-v0", 4), seed=0).learn(4100))
     assert found.verdict == "unknown" and "too early" in found.finding and "model.learn(100_000" in found.advice
 
 
@@ -214,6 +227,3 @@ def test_a_loaded_model_says_the_same(cls, tmp_path):
     model = cls("MlpPolicy", sea(4), seed=0).learn(4000, ExplorationCallback())
     model.save(tmp_path / "model")
     assert diagnose(cls.load(tmp_path / "model")) == diagnose(model) and diagnose(model).verdict != "unknown"
-    if cls is A2C:
-        code = "import sys, stable_baselines3 as s; s.A2C.load(sys.argv[1]); print('sb3_derl' in sys.modules)"
-        assert python(code, tmp_path / "model").strip() == "False"

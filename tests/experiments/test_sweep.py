@@ -52,13 +52,13 @@ def test_one_grid_reaches_both_hosts(tmp_path):
     assert stock["callback"] == [{"sb3_derl.IntrinsicRewardCallback": expected}]
 
 
-def test_a_killed_sweep_resumes_and_changed_settings_are_never_mixed_in(tmp_path, capsys):
+def test_a_killed_sweep_resumes_and_changed_settings_are_never_mixed_in(tmp_path, capsys, start_command):
     (tmp_path / "my sweep.yml").write_text(SWEEP)
-    process = subprocess.Popen([sys.executable, "-m", "sb3_derl", "sweep", "my sweep.yml", "--out", "my runs"])
-    while not finished(tmp_path) and process.poll() is None:
+    process = start_command("sweep", "my sweep.yml", "--out", "my runs")
+    while not finished(tmp_path) and process.is_alive():
         time.sleep(0.01)
     process.kill()
-    process.wait()
+    process.join()
     before = finished(tmp_path)
     assert 0 < len(before) < 4 and (results(tmp_path).status == "done").sum() == len(before)
     assert "Missing runs" in (tmp_path / "my runs/report/results.md").read_text()
@@ -129,17 +129,18 @@ def test_a_bad_file_is_refused_before_any_run(old, new, message, tmp_path, capsy
     assert message in capsys.readouterr().err and not (tmp_path / "my runs").exists()
 
 
-@pytest.mark.parametrize("damage", ["cut", "gone", "no key"])
-def test_a_damaged_result_is_named_counted_as_missing_and_run_again(damage, tmp_path, capsys):
-    text = SWEEP.replace("[0, 1]", "[0]")
-    assert sweep(tmp_path, text) == 0
-    path = next(tmp_path.glob("my runs/runs/dea2c*/result.json"))
-    path.write_text(path.read_text()[:50] if damage == "cut" else path.read_text().replace('"returns"', '"other"'))
-    if damage == "gone":
-        path.unlink()
-    assert results(tmp_path).status.tolist() == ["damaged", "done"] and path.parent.name in capsys.readouterr().err
-    assert sweep(tmp_path, text) == 0 and (results(tmp_path).status == "done").all()
-    assert list(tmp_path.glob("my runs/damaged/*/dea2c/*/DeepSea-10-v0.zip"))
+def test_a_damaged_result_is_named_counted_as_missing_and_run_again(tmp_path, capsys):
+    text = SWEEP.replace("[0, 1]", "[0, 1, 2, 3]")
+    assert sweep(tmp_path, text, "--methods", "Ours") == 0
+    cut, gone, keyless, _ = sorted(tmp_path.glob("my runs/runs/dea2c*/result.json"))
+    cut.write_text(cut.read_text()[:50])
+    gone.unlink()
+    keyless.write_text(keyless.read_text().replace('"returns"', '"other"'))
+    assert results(tmp_path).status.tolist() == ["damaged"] * 3 + ["done"]
+    error = capsys.readouterr().err
+    assert all(path.parent.name in error for path in (cut, gone, keyless))
+    assert sweep(tmp_path, text, "--methods", "Ours") == 0 and results(tmp_path).status.tolist() == ["done"] * 4
+    assert len(list(tmp_path.glob("my runs/damaged/*/dea2c/*/DeepSea-10-v0.zip"))) == 3
 
 
 def test_a_damaged_manifest_is_named_with_a_remedy(tmp_path, capsys):

@@ -8,7 +8,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_derl import IntrinsicRewardCallback, VecIntrinsicReward
 from sb3_derl.saving.files import load_pickle, save_pickle
-from tests.helpers import ACTION_SPACES, ROOT, Clock, NextTime, Noise, python, vec, weights
+from tests.helpers import ACTION_SPACES, ROOT, Clock, NextTime, Noise, vec, weights
 from tests.plugins.test_plugins import host
 from tests.saved.samples import env_for
 
@@ -40,7 +40,7 @@ def test_n_step_returns_and_raw_observations():
     assert drawn(model) == pytest.approx({0: 2, 1: 3.5, 2: 3}, abs=1e-4)
 
 
-def test_an_episodic_part_is_kept_also_in_a_saved_buffer_which_is_a_plain_one(tmp_path):
+def test_an_episodic_part_is_kept_also_in_a_saved_buffer(tmp_path):
     class Stuck(Clock):
         def step(self, action):
             observation, *rest = super().step(action)
@@ -51,9 +51,6 @@ def test_an_episodic_part_is_kept_also_in_a_saved_buffer_which_is_a_plain_one(tm
 
     model = host(DQN, vec(Stuck), train_freq=3).learn(12, callback())
     model.save_replay_buffer(tmp_path / "replay.pkl")
-    code = "import pickle, sys; buffer = pickle.load(open(sys.argv[1], 'rb'))\n"
-    code += "print(buffer.sample(9).rewards.sum().item(), 'sb3_derl' in sys.modules)"
-    assert python(code, tmp_path / "replay.pkl").split() == ["0.0", "False"]
     model.load_replay_buffer(tmp_path / "replay.pkl")
     assert drawn(model.learn(6, callback())) == {0: 1, 1: 0}
 

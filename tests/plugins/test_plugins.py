@@ -9,7 +9,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 
-from sb3_derl import DeA2C, IntrinsicRewardCallback, VecIntrinsicReward
+from sb3_derl import DeA2C, ExplorationCallback, IntrinsicRewardCallback, VecIntrinsicReward
 from sb3_derl.rewards import IntrinsicReward
 from tests.helpers import ACTION_SPACES, REWARDS, Clock, MaskedClock, NextTime, Noise, python, vec, weights
 
@@ -187,13 +187,15 @@ def test_nan_is_refused_before_any_update(plugin, spoil):
     assert weights(start[0].policy).equal(start[1])
 
 
-def test_a_stock_save_keeps_the_reward_for_a_new_process(tmp_path):
-    callback = IntrinsicRewardCallback("count")
-    host(A2C, vec(Clock)).learn(12, callback).save(tmp_path / "model")
+def test_stock_saves_open_without_this_package_and_keep_the_reward_for_a_new_process(tmp_path):
+    host(A2C, vec(Clock)).learn(12, [IntrinsicRewardCallback("count"), ExplorationCallback()]).save(tmp_path / "model")
+    replaying = host(DQN, vec(Clock)).learn(12, IntrinsicRewardCallback(NextTime, None, 1, fresh_bonus=True))
+    replaying.save_replay_buffer(tmp_path / "model.pkl")
     code = """
-import sys
+import pickle, sys
 from stable_baselines3 import A2C
 A2C.load(sys.argv[1]).save(sys.argv[1])
+assert not pickle.load(open(sys.argv[1] + ".pkl", "rb")).sample(9).rewards.any()
 assert "sb3_derl" not in sys.modules
 from tests.helpers import Clock, vec
 from sb3_derl import IntrinsicRewardCallback

@@ -133,13 +133,22 @@ def test_plugins_from_yaml_resume_and_leave_scores_alone(plugin, tmp_path, capsy
     assert float(capsys.readouterr().out.split("Mean reward:")[1].split()[0]) < 1
 
 
-@pytest.mark.parametrize("plugin", PLUGINS)
-def test_plugins_work_under_the_stock_zoo(plugin, tmp_path):
+def test_plugins_work_under_the_stock_zoo(tmp_path):
+    """In a new process, since our command registers itself with the zoo."""
     flags = ["--algo", "a2c", *TASK, "--gym-packages", "sb3_derl", "--eval-freq", "100", "--log-interval", "10"]
-    command = [sys.executable, "-m", "rl_zoo3.train", *flags, "-conf", plugin_file(tmp_path, plugin)]
-    output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    assert np.load("logs/a2c/DeepSea-10-v0_1/evaluations.npz")["results"].max() < 1
-    assert ("bonus_mean" in output) == (plugin == "callback")
+    files = [str(plugin_file(tmp_path, plugin).rename(f"{plugin}.yml")) for plugin in PLUGINS]
+    code = f"""
+import sys
+from rl_zoo3.train import train
+for file in {files}:
+    sys.argv = ["train", *{flags}, "-conf", file]
+    train()
+    print("End of a run")
+"""
+    output = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+    for run, (plugin, text) in enumerate(zip(PLUGINS, output.split("End of a run")[:-1], strict=True), 1):
+        assert np.load(f"logs/a2c/DeepSea-10-v0_{run}/evaluations.npz")["results"].max() < 1
+        assert ("bonus_mean" in text) == (plugin == "callback")
 
 
 def test_a_stock_algorithm_falls_back_to_the_zoos_file_and_takes_the_reward_keywords(tmp_path):
@@ -217,14 +226,15 @@ def test_a_mistake_prints_one_message_and_leaves_no_run(args, message, tmp_path,
 
 
 @pytest.mark.parametrize(("number", "vec_env"), [(signal.SIGINT, "subproc"), (signal.SIGTERM, "dummy")])
-def test_a_signal_leaves_a_checkpoint_that_resumes(number, vec_env, tmp_path):
+def test_a_signal_leaves_a_checkpoint_that_resumes(number, vec_env, tmp_path, start_command):
     flags = ["--algo", "dea2c", *TASK, "-n", "1e9", "--eval-freq", "100", "--vec-env", vec_env, "-params", "n_envs:1"]
-    process = subprocess.Popen([sys.executable, "-m", "sb3_derl", "train", *flags], start_new_session=True)
+    process = start_command("train", *flags, in_new_python=vec_env == "subproc")  # with a user's fork server
     run = tmp_path / "logs/dea2c/DeepSea-10-v0_1"
-    while not (run / "best_model.zip").exists() and process.poll() is None:
+    while not (run / "best_model.zip").exists() and process.is_alive():
         time.sleep(0.05)
     os.killpg(process.pid, number)  # to the whole group, as a terminal does
-    assert process.wait(60) == 128 + number
+    process.join(60)
+    assert process.exitcode == 128 + number
     assert DeA2C.load(run / "DeepSea-10-v0.zip").num_timesteps >= 100
     train("-n", 40, "-i", run / "DeepSea-10-v0.zip")
 

@@ -26,7 +26,7 @@ def test_every_preset_starts(name, tmp_path):
         env = {"default": "Pendulum-v1" if algo == "desac" else "CartPole-v1", "atari": "GravitarNoFrameskip-v4"}.get(
             env, env
         )
-        small = ["n_envs:2", "buffer_size:100" if algo == "dedqn" else "n_steps:5"]
+        small = [f"n_envs:{1 if 'Frameskip' in env else 2}", "buffer_size:100" if algo == "dedqn" else "n_steps:5"]
         assert (
             main(
                 [
