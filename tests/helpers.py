@@ -12,6 +12,7 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_derl.common.arrays import each
+from sb3_derl.data.sampling import Sampler
 from sb3_derl.rewards import IntrinsicReward, Transitions
 
 ROOT = Path(__file__).parent.parent
@@ -136,6 +137,10 @@ def walk(states, dones=(), actions=None):
     terminated = np.isin(np.arange(shape[0]), dones)[:, None]
     actions = np.zeros(shape, int) if actions is None else np.asarray(actions)[:, None]
     return Transitions(states[:-1], actions, states[1:], np.zeros(shape, np.float32), terminated, np.zeros(shape, bool))
+
+
+def drawn_from(replay, batch_size, n_steps, gamma, seed=0):
+    return Sampler(replay, n_steps, gamma, None, False, False).draw(batch_size, np.random.default_rng(seed))
 
 
 def weights(module):

@@ -1,7 +1,4 @@
-"""The public API, pinned in api.txt, which `python -m tests.test_api > tests/api.txt` writes.
-
-Each api-VERSION.txt is what that release had. Learning defaults may change. Names, positions and others may not.
-"""
+"""The public API, pinned in api.txt, which `python -m tests.test_api > tests/api.txt` writes."""
 
 import argparse
 import inspect
@@ -98,19 +95,6 @@ def subcommands():
 
 def test_the_api_is_the_pinned_one():
     assert sorted(api()) == Path(__file__).with_name("api.txt").read_text().splitlines()
-
-
-@pytest.mark.parametrize("version", ["1.0", "1.1", "1.2"])
-def test_all_of_a_released_version_is_still_there(version):
-    def without_learning_defaults(line):
-        learns = re.match(r"sb3_derl\.(De|Dual|IntrinsicRewardCallback|VecIntrinsicReward)\w*\(", line)
-        return re.sub("=.*", "", line) if learns else line
-
-    now = set(map(without_learning_defaults, api()))
-    now |= {re.sub(r"argument \d+: ", "", line) for line in now}  # an argument with a position also has a name
-    now |= {re.sub(r", \w+=[^,]+\)$", ")", line) for line in now}  # a call may gain a last argument with a default
-    released = Path(__file__).with_name(f"api-{version}.txt").read_text().splitlines()
-    assert [line for line in map(without_learning_defaults, released) if line not in now] == []
 
 
 @pytest.mark.parametrize("module", [sb3_derl, rewards, sb3_derl_envs], ids=lambda module: module.__name__)

@@ -19,7 +19,8 @@ from sb3_derl.cli import main
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
-ORDER = "common, data, rewards, diagnostics, learning exploration, legacy, plugins algorithms, zoo, experiments, cli"
+ORDER = "common, data, saving, states, rewards, learning, exploration, diagnostics, sb3_compat, plugins algorithms, zoo"
+ORDER += ", experiments, cli"
 LAYERS = {name: rank for rank, names in enumerate(ORDER.split(", ")) for name in names.split()}
 SOURCES = sorted((ROOT / "sb3_derl").glob("*/**/*.py"))
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -41,12 +42,15 @@ def test_no_imports_run_in_a_circle():
 def test_no_code_reaches_into_another_objects_private_names():
     """SB3 offers a callback no other way to these few."""
     of_stock_models = {"_last_obs", "_total_timesteps", "_preprocess_schedules", "_setup_model", "_process_sequence"}
+    of_stock_models |= {"_episode_num", "_update_info_buffer", "_get_constructor_parameters"}
+    of_stock_models |= {"_current_progress_remaining", "_update_current_progress_remaining"}
     of_named_tuples = {"_replace", "_asdict", "_fields"}  # public, in spite of their names
     for path in SOURCES:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr) and node.attr not in of_named_tuples:
                 is_excused = (
-                    path.parent.name in ("plugins", "zoo", "learning", "networks") and node.attr in of_stock_models
+                    path.parent.name in ("plugins", "zoo", "learning", "networks", "algorithms", "sb3_compat")
+                    and node.attr in of_stock_models
                 )
                 assert ast.unparse(node.value) in ("self", "cls", "super()", "os", "th") or is_excused, (
                     f"{path}:{node.lineno}"

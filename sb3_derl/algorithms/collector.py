@@ -1,5 +1,6 @@
 """Steps the environments, and keeps what the learners need of each step."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ class Collected(NamedTuple):
     raw: Transitions
     infos: list[Any]
     roles: list[tuple[Role, ...]]
+    #: Clears the bonus of those steps whose end is unknown.
+    blank: Callable[[np.ndarray], np.ndarray]
 
 
 class _Step(NamedTuple):
@@ -62,10 +65,14 @@ class Collector:
         """What the actors see now."""
         return with_masks(self.recorder.observations, self._masks)
 
+    @property
+    def states(self) -> States:
+        """The recurrent actors', after the last step that was recorded."""
+        return self._steps[-1].next_states if self._steps else self._first_states
+
     def present(self) -> Sequences:
         """The step being taken, with the states from before it."""
-        states = self._steps[-1].next_states if self._steps else self._first_states
-        return Sequences(self.observations, self.episode_starts, states)
+        return Sequences(self.observations, self.episode_starts, self.states)
 
     def _read_masks(self) -> np.ndarray | None:
         if not self._use_masking:
@@ -113,4 +120,4 @@ class Collector:
             next_states={role: own[1:] for role, own in states.items()},
             latest=self.observations,
         )
-        return Collected(rollout, raw, self.recorder.taken_infos, list(roles) if roles[0] else [])
+        return Collected(rollout, raw, self.recorder.taken_infos, list(roles) if roles[0] else [], self.recorder.blank)

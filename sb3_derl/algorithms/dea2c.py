@@ -16,8 +16,6 @@ from sb3_derl.learning.a2c import A2CLearner
 from sb3_derl.rewards.registry import RewardChoice
 
 _QUICK_RATE = 5e-3
-# It is in step with the exploiter, so that both take whole batches. A slower one often stays in a local optimum.
-_QUICK_EXPLORER = {"learning_rate": 1e-2, "n_steps": 32}
 _NARROW = 64
 
 
@@ -35,7 +33,6 @@ class DeA2C(DecoupledAlgorithm):
 
     policy_aliases = ACTOR_CRITIC_POLICIES
     main_class = A2CLearner
-    _usual_rate = 7e-4
 
     @names_mistakes
     def __init__(
@@ -55,7 +52,7 @@ class DeA2C(DecoupledAlgorithm):
         sde_sample_freq: int = -1,
         rollout_buffer_class: type[RolloutBuffer] | None = None,
         rollout_buffer_kwargs: dict[str, Any] | None = None,
-        normalize_advantage: bool | str = True,
+        normalize_advantage: bool = True,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -73,12 +70,11 @@ class DeA2C(DecoupledAlgorithm):
         explorer_kwargs: dict[str, Any] | None = None,
         divergence: str = "kl",
         explorer_divergence_coef: float = 0.0,
-        exploiter_divergence_coef: float | str = 0.0,
+        exploiter_divergence_coef: float = 0.0,
         exploiter_share: float | str = "auto",
         frontier_share: float | str = "auto",
         repeat_prob: float | str = "auto",
         imitation_coef: float = 1.0,
-        imitation_steps: int | None = None,
         use_masking: bool = False,
         noise_correlation: float = 0.0,
         normalize_values: bool = True,
@@ -93,10 +89,7 @@ class DeA2C(DecoupledAlgorithm):
     def _add_defaults(self) -> None:
         """A2C takes one gradient step for each rollout, so it gains from long ones, which only small networks bear."""
         super()._add_defaults()
-        config = self._config
         is_narrow = is_small(self._policy_choice, self.policy_kwargs, self.observation_space, _NARROW)
-        if self._automatic_rate and is_narrow and not (self.use_rms_prop or self.rms_prop_eps):
-            self.learning_rate = self._automatic_rate = _QUICK_RATE
-            is_reshaped = config.explorer_kwargs.keys() & {"policy", "policy_kwargs", "use_rms_prop", "rms_prop_eps"}
-            if config.explorer_class == "a2c" and not is_reshaped:
-                config.complete(explorer_kwargs=_QUICK_EXPLORER | config.explorer_kwargs)
+        if self._main_config.has_automatic_rate and is_narrow and not (self.use_rms_prop or self.rms_prop_eps):
+            self._main_config.complete(learning_rate=_QUICK_RATE)
+            self._settings.show()

@@ -15,7 +15,7 @@ from torch import nn
 
 from sb3_derl.algorithms.base import Algorithm
 from sb3_derl.algorithms.collector import Collected, Collector
-from sb3_derl.common.arrays import Observations
+from sb3_derl.algorithms.method import Method, Outcome, Parts
 from sb3_derl.common.checks import number, switch
 from sb3_derl.common.returns import Targets, td_errors, uncorrected
 from sb3_derl.common.settings import names_mistakes, setting
@@ -103,6 +103,36 @@ class _DualValueLearner(PPOLearner):
         return task._replace(advantages=advantages, returns=np.stack([task.returns, bonus.returns], axis=-1))
 
 
+class _DualValues(Method):
+    """One agent acts, and is given the task's reward and the scaled bonus side by side."""
+
+    def __init__(self, config: _DualValueConfig, parts: Parts) -> None:
+        self._config = config
+        self._parts = parts
+        self._n_envs = parts.main.algorithm.n_envs
+        self.scale = _ReturnScaler(self._n_envs)
+
+    def restart(self, collector: Collector) -> None:
+        self._episodes = EpisodeLog(self._n_envs, max_steps=0)
+        self._parts.main.restart()
+
+    def act(self, collector: Collector) -> Decision:
+        actions, log_probs = collector.actors["agent"].act(collector.observations, collector.episode_starts)
+        return Decision(actions, log_probs, np.zeros(self._n_envs, bool))
+
+    def observe(self, steps: Collected) -> Outcome:
+        bonus = self._parts.bonus(steps)
+        rewards = np.stack([steps.rollout.steps.rewards, self.scale(bonus, self._config.intrinsic_gamma)], axis=-1)
+        self._parts.main.observe(steps.rollout.with_rewards(rewards))
+        return Outcome(self._episodes.add(steps.raw, steps.raw, steps.infos), bonus, self.bonus_weight())
+
+    def bonus_weight(self) -> float:
+        return coefs(self._config, self._parts.main.progress_remaining)[0]
+
+    def memories(self) -> dict[str, Any]:
+        return {"bonus_scale": self.scale}
+
+
 class DualValuePPO(Algorithm):
     """PPO with one value head and discount for the task reward, and another for the bonus.
 
@@ -128,7 +158,7 @@ class DualValuePPO(Algorithm):
         gae_lambda: float = 0.95,
         clip_range: float | Schedule = 0.2,
         clip_range_vf: float | Schedule | None = None,
-        normalize_advantage: bool | str = True,
+        normalize_advantage: bool = True,
         ent_coef: float = 0.001,
         vf_coef: float = 0.5,
         max_grad_norm: float = 0.5,
@@ -155,26 +185,6 @@ class DualValuePPO(Algorithm):
     ) -> None:
         super().__init__(locals())
 
-    def _connect(self) -> None:
+    def _build_method(self, parts: Parts) -> Method:
         self._main.bonus_config = self._config
-        self._scale = _ReturnScaler(self.n_envs)
-
-    def _restart(self, raw_observations: Observations) -> None:
-        self._episodes = EpisodeLog(self.n_envs, max_steps=0)
-        super()._restart(raw_observations)
-
-    def _memories(self) -> dict[str, Any]:
-        return {**super()._memories(), "bonus_scale": self._scale}
-
-    def _bonus_weight(self) -> float:
-        return coefs(self._config, self._current_progress_remaining)[0]
-
-    def _decide(self, collector: Collector) -> Decision:
-        actions, log_probs = collector.actors["agent"].act(collector.observations, collector.episode_starts)
-        return Decision(actions, log_probs, np.zeros(self.n_envs, bool))
-
-    def _distribute(self, steps: Collected, bonus: np.ndarray) -> None:
-        scaled = self._scale(bonus, self._config.intrinsic_gamma)
-        self._main.observe(steps.rollout.with_rewards(np.stack([steps.rollout.steps.rewards, scaled], axis=-1)))
-        episodes = self._episodes.add(steps.raw, steps.raw, steps.infos)
-        self._watch.add(steps.raw, steps.infos, episodes, bonus, self._bonus_weight())
+        return _DualValues(self._config, parts)

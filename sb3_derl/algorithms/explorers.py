@@ -8,7 +8,6 @@ from stable_baselines3.common.policies import BasePolicy
 from sb3_derl.algorithms.policies import (
     ACTOR_CRITIC_POLICIES,
     NORMED_RELU,
-    RECURRENT_POLICIES,
     Policy,
     actor_critic_defaults,
     is_recurrent,
@@ -18,12 +17,13 @@ from sb3_derl.common.checks import check_keys, mapping, merged
 from sb3_derl.common.extractors import PatchExtractor
 from sb3_derl.exploration.config import DecouplingConfig
 from sb3_derl.learning.a2c import A2CLearner
-from sb3_derl.learning.config import stock_defaults
+from sb3_derl.learning.config import PLAIN_DQN, LearnerConfig, stock_defaults
 from sb3_derl.learning.dqn import DQNLearner
 from sb3_derl.learning.learner import Learner
 from sb3_derl.learning.on_policy import OnPolicyLearner
 from sb3_derl.learning.ppo import PPOLearner
 from sb3_derl.learning.sac import SACLearner
+from sb3_derl.sb3_compat.recurrent import MEMORY_ARGUMENTS
 from sb3_derl.sb3_compat.stock_arguments import without_meaningless
 
 #: Each kind's learner, and where its defaults differ from SB3's.
@@ -72,19 +72,45 @@ EXPLORERS: dict[str, tuple[type[Learner], dict[str, Any]]] = {
         },
     ),
 }
+#: The most that an explorer discounts by, if it has the bonus alone. A bonus changes too quickly for far sight.
+CURIOSITY_GAMMA = 0.95
+#: Settings of a DQN that only the exploiter uses.
+_NOT_FOR_EXPLORERS = {"prioritized_replay": False, **PLAIN_DQN}
 #: Two off-policy learners share the exploiter's replay.
 _OF_THE_REPLAY = ("buffer_size", "replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage")
 _EPSILON = ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps")
 _INHERITED = ("gamma", "use_sde", "sde_sample_freq", "learning_starts", *_OF_THE_REPLAY)
 _OF_THE_EXTRACTOR = ("features_extractor_class", "features_extractor_kwargs", "normalize_images")
 _OF_THE_ACTIONS = ("squash_output", "log_std_init")
-_OF_THE_MEMORY = ("lstm_hidden_size", "n_lstm_layers", "shared_lstm", "enable_critic_lstm", "lstm_kwargs")
 
 
-def automatic_explorer(exploiter: type[Learner], given: dict[str, Any]) -> str:
-    """SAC beside SAC, and otherwise PPO. If that lacks a key of ``explorer_kwargs``, a kind that has it."""
-    kinds = ["sac" if issubclass(exploiter, SACLearner) else "ppo", "a2c", exploiter.stock.__name__.lower()]
-    return min(kinds, key=lambda kind: len(given.keys() - set(EXPLORERS[kind][0].config_class.names())))
+class Inheritance:
+    """The explorer's config, which follows the exploiter's in whatever ``explorer_kwargs`` does not give."""
+
+    def __init__(self, config: DecouplingConfig, exploiter: LearnerConfig) -> None:
+        self._config = config
+        self._exploiter = exploiter
+        self._config_class = EXPLORERS[config.explorer_class][0].config_class
+        self._last = self._inherited()
+        arguments = {**_NOT_FOR_EXPLORERS, "action_noise": None, **self._last, **config.explorer_kwargs}
+        self.explorer = self._config_class.from_arguments(arguments)
+
+    def _inherited(self) -> dict[str, Any]:
+        shared = set(self._config_class.names()) & set(self._exploiter.names())
+        names = shared - {*self._config.explorer_kwargs, *_NOT_FOR_EXPLORERS}
+        inherited = {name: getattr(self._exploiter, name) for name in names}
+        if "gamma" in inherited and self._config.is_pure_curiosity:
+            inherited["gamma"] = min(inherited["gamma"], CURIOSITY_GAMMA)
+        return inherited
+
+    def update(self) -> None:
+        # An inherited setting that was assigned to the explorer is its own from now on.
+        for name, value in self._last.items():
+            if getattr(self.explorer, name) != value:
+                self._config.explorer_kwargs[name] = getattr(self.explorer, name)
+        self._last = self._inherited()
+        for name, value in self._last.items():
+            setattr(self.explorer, name, value)
 
 
 def explorer_settings(config: DecouplingConfig, exploiter: Learner, policy: Policy, is_new: bool) -> dict[str, Any]:
@@ -141,7 +167,7 @@ def _inherited_networks(
     if cls.policy_base is exploiter.policy_base:
         names += _OF_THE_ACTIONS
     if is_recurrent(own_policy):
-        names += _OF_THE_MEMORY
+        names += MEMORY_ARGUMENTS
     networks = {name: value for name, value in exploiter.config.policy_kwargs.items() if name in names}
     if not isinstance(policy, str):
         networks.setdefault("features_extractor_class", exploiter.policy.features_extractor_class)
@@ -149,8 +175,3 @@ def _inherited_networks(
     if "features_extractor_class" in given:
         networks.pop("features_extractor_kwargs", None)
     return networks
-
-
-def policy_class(policy: Policy) -> Policy:
-    """A stock A2C or PPO knows the recurrent policies only as classes."""
-    return RECURRENT_POLICIES.get(policy, policy) if isinstance(policy, str) else policy

@@ -33,6 +33,11 @@ def is_recurrent(policy: Policy) -> bool:
     return isinstance(policy, type) and issubclass(policy, RecurrentActorCriticPolicy)
 
 
+def policy_class(policy: Policy) -> Policy:
+    """A stock A2C or PPO knows the recurrent policies only as classes."""
+    return RECURRENT_POLICIES.get(policy, policy) if isinstance(policy, str) else policy
+
+
 def checked_policy(algorithm: type[BaseAlgorithm], policy: Policy) -> Policy:
     if is_recurrent(policy) and "MlpLstmPolicy" not in algorithm.policy_aliases:
         raise ValueError(
@@ -74,6 +79,7 @@ def is_small(policy: Policy, kwargs: dict[str, Any], space: spaces.Space, widest
     """Whether the networks are MLPs of at most that width. By default, so small that a GPU would slow them down."""
     sizes = kwargs.get("net_arch") or []
     widths = [width for part in (sizes.values() if isinstance(sizes, dict) else [sizes]) for width in part]
+    widths += [kwargs.get("lstm_hidden_size", 256)] if is_recurrent(policy) else []
     is_custom = not takes_our_defaults(policy) or "features_extractor_class" in kwargs
     has_pictures = any(map(is_picture, leaves(parts(space))))
     return not (is_custom or has_pictures) and all(isinstance(width, int) and width <= widest for width in widths)

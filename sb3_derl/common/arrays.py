@@ -22,6 +22,11 @@ def leaves(observations: Observations) -> list[Any]:
     return [observations[key] for key in sorted(observations)] if isinstance(observations, dict) else [observations]
 
 
+def by_key(observations: Observations) -> dict[str, Any]:
+    """A dict as it is, and anything else under the key ``""``."""
+    return observations if isinstance(observations, dict) else {"": observations}
+
+
 def take(observations: Observations, index: Any) -> Observations:
     if isinstance(observations, dict):
         return {key: array[index] for key, array in observations.items()}

@@ -18,9 +18,9 @@ def assigned_methods(instance: object) -> list[str]:
 def overridden_methods(instance: object) -> set[str]:
     """The methods and properties of an object that are a user's, whether by a subclass, a patch or an assignment.
 
-    A constructor does not count: what it builds can be inspected.
+    A constructor does not count, nor what lists its arguments: what it builds can be inspected.
     """
-    names = set(assigned_methods(instance))
+    names = set(assigned_methods(instance)) - {"_get_constructor_parameters"}
     for cls in type(instance).__mro__:
         if cls.__module__.startswith(("torch.", "builtins")):
             continue

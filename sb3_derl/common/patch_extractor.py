@@ -1,6 +1,6 @@
 """The default features extractor for pictures.
 
-It imports nothing of ours, so that an exported file can carry its code, and open without this package.
+It imports nothing of ours, so that an exported file can carry its source, and open without this package.
 """
 
 import math
@@ -16,8 +16,7 @@ _PATCH = 4  # pixels a side, unless that gives too few patches or too many
 _FEWEST_PATCHES = 8  # along a side of a square of the same area
 _MOST_PATCHES = 24  # along the longer side
 _CHANNELS = (16, 32)
-_COUNTED_ROWS = 8  # of each batch, which go into the running statistics
-_SLOWEST_RATE = 0.002
+_SLOWEST_RATE = 0.002  # for each batch
 _FARTHEST = 10.0  # scales from the mean
 
 
@@ -25,7 +24,7 @@ def _is_picture(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box) and len(space.shape) == 3
 
 
-class _Patches(nn.Module):
+class Patches(nn.Module):
     """Two convolutions and a linear layer, on a picture's difference from the running mean picture."""
 
     running_mean: th.Tensor
@@ -48,7 +47,10 @@ class _Patches(nn.Module):
         self.register_buffer("running_moments", th.zeros(3))
 
     @th.no_grad()
-    def _count(self, pictures: th.Tensor) -> None:
+    def observe(self, pictures: th.Tensor) -> None:
+        """Count a batch of pictures, as ``forward`` takes them, into the running statistics."""
+        if self.is_channels_last:
+            pictures = pictures.movedim(-1, 1)
         count, square, largest = self.running_moments.tolist()
         rate = max(1 / (count + 1), _SLOWEST_RATE)
         self.running_mean.lerp_(pictures.mean(dim=0, keepdim=True), rate)
@@ -69,8 +71,6 @@ class _Patches(nn.Module):
     def forward(self, pictures: th.Tensor) -> th.Tensor:
         if self.is_channels_last:
             pictures = pictures.movedim(-1, 1)
-        if self.training and self.patches.weight.requires_grad:
-            self._count(pictures[:: max(len(pictures) // _COUNTED_ROWS, 1)])
         weight, shift = self.first_layer()
         pictures = pictures.contiguous(memory_format=th.channels_last)  # in which the convolutions are quicker
         hidden = F.conv2d(pictures, weight, None, self.patches.stride, self.patches.padding)
@@ -81,8 +81,8 @@ class _Patches(nn.Module):
 class PatchExtractor(BaseFeaturesExtractor):
     """A lean extractor for pictures of any size, whose first layer takes patches that do not overlap.
 
-    It sees each picture's difference from the running mean picture, so that a small thing that moves stands out. In a
-    Dict, whatever is not a picture is flattened.
+    It sees each picture's difference from the running mean picture, so that a small thing that moves stands out. Our
+    algorithms keep that mean, and a call never changes it. In a Dict, whatever is not a picture is flattened.
 
     :param observation_space: pictures with their channels first or last, or a Dict with some.
     :param features_dim: the features of each picture.
@@ -98,7 +98,7 @@ class PatchExtractor(BaseFeaturesExtractor):
         super().__init__(observation_space, sum(sizes))
         self.keys = list(by_key)
         self.branches = nn.ModuleList(
-            _Patches(part.shape, features_dim) if _is_picture(part) else nn.Flatten() for part in by_key.values()
+            Patches(part.shape, features_dim) if _is_picture(part) else nn.Flatten() for part in by_key.values()
         )
 
     def forward(self, observations: th.Tensor | dict[str, th.Tensor]) -> th.Tensor:

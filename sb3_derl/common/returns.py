@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MAX_LOG_RATIO = 20.0  # keeps a ratio of two densities, and its square, finite in float32
+MAX_LOG_RATIO = 20.0  # keeps a ratio of two densities, and its square, finite in float32
 #: The largest importance weight of an error in :func:`unbiased`.
 MOST_WEIGHT = 100.0
 #: An advantage stands out from so many standard deviations above its batch's mean.
@@ -41,7 +41,7 @@ def td_errors(
 
 def ratios(log_ratios: np.ndarray) -> np.ndarray:
     """Importance weights, from the differences of two log-probabilities."""
-    return np.exp(np.minimum(log_ratios, _MAX_LOG_RATIO))
+    return np.exp(np.minimum(log_ratios, MAX_LOG_RATIO))
 
 
 def uncorrected(errors: np.ndarray, values: np.ndarray, traces: np.ndarray) -> Targets:

@@ -50,12 +50,6 @@ def is_bounded(space: spaces.Box) -> bool:
     return bool((np.maximum(np.abs(space.low), np.abs(space.high)) < UNBOUNDED).all())
 
 
-def magnitudes(space: spaces.Box) -> np.ndarray:
-    """How large each axis can be, and 1 where its bounds do not say."""
-    bounds = np.maximum(np.abs(space.low), np.abs(space.high))
-    return np.where((bounds > 0) & (bounds < UNBOUNDED), bounds, 1).astype(np.float32)
-
-
 class Keys:
     """Turns members of a space into 16-byte digests that are equal when the members are.
 

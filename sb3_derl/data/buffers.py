@@ -16,6 +16,12 @@ _STOCK_CLASSES = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer, HerReplayBu
 _SAMPLING = ("sample", "_get_samples", "_get_real_samples", "_get_virtual_samples")
 
 
+def is_plain(buffer: ReplayBuffer) -> bool:
+    """Whether a buffer only stores steps, so that we may write and draw them ourselves."""
+    is_stock = type(buffer) in (ReplayBuffer, DictReplayBuffer) and not vars(buffer).keys() & {"add", "sample"}
+    return is_stock and not buffer.optimize_memory_usage
+
+
 def samples_as_in_sb3(buffer: ReplayBuffer) -> bool:
     """Whether a buffer draws by SB3's own code. Of any other, nothing is known but what its ``sample`` returns."""
     own = [cls for cls in type(buffer).__mro__ if vars(cls).keys() & set(_SAMPLING)]
@@ -94,10 +100,10 @@ def with_rows(buffer: Any, sample: Callable[[], Any]) -> tuple[Any, np.ndarray]:
     return batch._replace(actions=buffer.to_torch(at(actions, rows))), rows
 
 
-def discounted(
-    bonus: Callable[[np.ndarray], np.ndarray], ahead: np.ndarray, counted: np.ndarray, discounts: np.ndarray
+def discounted_bonus(
+    bonus: Callable[[np.ndarray], np.ndarray], ahead: np.ndarray, counted: np.ndarray, gamma: float
 ) -> np.ndarray:
     """The discounted bonuses along each of :func:`chains`. ``bonus`` turns rows into their bonuses."""
     bonuses = np.zeros(ahead.shape, np.float32)
     bonuses[counted] = bonus(ahead[counted])
-    return bonuses @ discounts
+    return bonuses @ np.float32(gamma) ** np.arange(ahead.shape[1], dtype=np.float32)

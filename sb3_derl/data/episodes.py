@@ -42,6 +42,10 @@ class Role(NamedTuple):
     strategy: str | None = None
     has_strategy: bool = False
 
+    @property
+    def is_exploiters_own(self) -> bool:
+        return self.exploits and not self.has_strategy
+
 
 class Piece(NamedTuple):
     """A batch of steps, as stored and raw, and one episode's part of them."""

@@ -64,6 +64,12 @@ class Rollout:
     def with_rewards(self, rewards: np.ndarray) -> "Rollout":
         return replace(self, steps=replace(self.steps, rewards=rewards))
 
+    def cut_off(self) -> "Rollout":
+        """With its last step as a time limit would leave it, so that no return runs on into what follows."""
+        truncated = self.steps.truncated.copy()
+        truncated[-1] = ~self.steps.terminated[-1]
+        return replace(self, steps=replace(self.steps, truncated=truncated))
+
     def sequences(self) -> Sequences:
         """Each environment's steps as one sequence."""
         return Sequences(flatten(self.steps.observations), self.episode_starts.ravel(), take(self.states, 0))

@@ -53,8 +53,7 @@ def are_rewarded(rows: np.ndarray, first: np.ndarray) -> np.ndarray:
 
 def row_of(episode: Episode, step: int) -> tuple[float, ...]:
     success = math.nan if episode.is_success is None else float(episode.is_success)
-    is_own = episode.role.exploits and not episode.role.has_strategy
-    return step, episode.task_return, episode.length, episode.peak, success, float(is_own)
+    return step, episode.task_return, episode.length, episode.peak, success, float(episode.role.is_exploiters_own)
 
 
 class EpisodeTable:

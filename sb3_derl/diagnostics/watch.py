@@ -52,7 +52,10 @@ class _Evaluations(KVWriter):
 
 
 class Watch:
-    """Its ``facts`` are what a diagnosis needs to know about the model, which fills them in."""
+    """Its ``facts`` are what a diagnosis needs to know about the model, which fills them in.
+
+    :param coverage: is only read. Whoever adds steps here adds them to it too.
+    """
 
     def __init__(self, space: Any, n_envs: int, coverage: Coverage, steps: int = 0) -> None:
         self._space = space
@@ -135,7 +138,6 @@ class Watch:
         for episode in episodes:
             self._episodes.add(episode, now + self._n_envs * (episode.last_step + 1))
         self._evaluations.step = now + steps.rewards.size
-        self._coverage.add(steps)
         if not self._waiting:
             size = sum(array[0, 0].nbytes for array in leaves(steps.observations))
             self._most_steps = min(_BATCH_STEPS, _BATCH_BYTES // size)
@@ -158,7 +160,6 @@ class Watch:
         exploits = np.zeros(shape, bool) if roles[0] is None else np.concatenate(roles)
         clock = self.steps + self._n_envs * np.arange(shape[0])
         self.steps += steps.rewards.size
-        self._coverage.catch_up()
         step_weights = np.repeat(weights, [len(piece.rewards) for piece in pieces])
         self._tally(steps.rewards, clock, bonus, step_weights, exploits | (roles[0] is None))
 
@@ -179,7 +180,7 @@ class Watch:
         if self._view is None:
             self._view = views.choose(self._space, steps, self._position, self._coverage.encoder.survey.is_noise)
         kind = self._view["kind"]
-        if kind in ("grid", "change", "none") or (kind == "function" and not callable(self._position)):
+        if kind in ("grid", "none") or (kind == "function" and not callable(self._position)):
             return None  # there is no view that says anything, or it was saved with one that this run cannot give
         return views.places(self._view, flatten(steps.next_observations), infos, self._position)
 
@@ -202,6 +203,7 @@ class Watch:
         """Log the curves, and now and then the maps."""
         if is_last:
             self.catch_up()
+            self._history[(self.steps - 1) // self._period, -1] = self._coverage.count
         rows = self._episodes.rows
         if self._episodes.first_reward_step is not None:
             logger.record("exploration/first_reward_step", self._episodes.first_reward_step)
@@ -244,6 +246,7 @@ class Watch:
             "evaluations": list(self._evaluations.rows),
             "view": self._view,
             "noisy_inputs": np.flatnonzero(self._coverage.encoder.survey.is_noise).tolist(),
+            "coverage": {"count": self._coverage.count},
             "rare_share": self._coverage.rare_share,
             "has_hidden_state": self._has_hidden_state,
             **{name: part.state_dict() for name, part in self._parts().items()},
@@ -251,7 +254,7 @@ class Watch:
         return stamp(KIND, state)
 
     def _parts(self) -> dict[str, Any]:
-        return {"episodes": self._episodes, "coverage": self._coverage, "maps": self._maps}
+        return {"episodes": self._episodes, "maps": self._maps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = current(state)

@@ -1,7 +1,7 @@
 """Who acts: the explorer or the exploiter, as the scheduler says, unless a strategy takes over."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -12,19 +12,8 @@ from sb3_derl.common.randomness import Randomness
 from sb3_derl.data.episodes import MAX_STEPS, Episode, Role
 from sb3_derl.exploration.config import DecouplingConfig
 from sb3_derl.exploration.correlated_noise import CorrelatedNoise
-from sb3_derl.exploration.old_scheduler import Scheduler
-
-
-class Actor(Protocol):
-    #: A recurrent policy's, for each environment.
-    state: np.ndarray | None
-    #: Whether its time goes on arithmetic, so that it pays to run it on fewer rows.
-    is_costly: bool
-
-    def act(
-        self, observations: Observations, episode_starts: np.ndarray, noise: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """An action for each environment, flat and unclipped, and its log-probability."""
+from sb3_derl.exploration.scheduler import Scheduler
+from sb3_derl.learning.networks.base import Actor
 
 
 class Decision(NamedTuple):
@@ -86,6 +75,8 @@ class Behaviour:
         self._longest_role = MAX_STEPS
         #: Whether anything but the explorer may be acting.
         self.is_mixed = False
+        #: Whether the exploiter has ever been chosen to act.
+        self.has_exploited = False
 
     def _set_roles(self, roles: list[Role]) -> None:
         self.roles = tuple(roles)
@@ -108,6 +99,7 @@ class Behaviour:
         self.is_mixed = bool(self._config.exploiter_share or strategies or self._n_exploiting or any(self._taking_part))
         if self._noise:
             self._noise.begin(envs)
+            self.is_mixed |= self._config.noise_correlation > 0
         roles = list(self.roles)
         for env in envs:
             self._role_began[env] = self._clock
@@ -120,6 +112,7 @@ class Behaviour:
                 self._taking_part[env] = [own for own in strategies if own.begin(env, start, role)][::-1]
             roles[env] = role._replace(has_strategy=bool(self._taking_part[env]))
         self._set_roles(roles)
+        self.has_exploited |= self._n_exploiting > 0
 
     def see(self, episodes: list[Episode]) -> None:
         strategies = [strategy for strategy in self.strategies if strategy.is_on]
@@ -133,11 +126,19 @@ class Behaviour:
     ) -> Decision:
         # A task without episodes must not stay with one role.
         if self._clock - min(self._role_began) >= self._longest_role:
+            exploited = self._exploits
             overdue = [env for env, began in enumerate(self._role_began) if self._clock - began >= self._longest_role]
             self._assign(overdue, None)
+            # The explorer trains on its own steps alone, and so from a blank memory where it takes over.
+            explorer.forget(exploited & ~self._exploits)
         self._clock += 1
 
-        actions, log_probs = self._draw(observations, episode_starts, explorer, exploiter)
+        noise = self._noise.draw(self._config.noise_correlation, self._random.rng) if self._noise else None
+        actions, log_probs = self._draw(observations, episode_starts, noise, explorer, exploiter)
+        if self._noise and noise is not None:
+            # An actor gives the density of independent noise. What acted is the noise given the last step's.
+            takes_noise = np.where(self._exploits, exploiter.network.takes_noise, explorer.network.takes_noise)
+            log_probs = log_probs + takes_noise * self._noise.log_ratios
         is_scripted = self._none_scripted
         masks = split_masks(observations)[1]
         for env, strategies in enumerate(self._taking_part):
@@ -153,15 +154,19 @@ class Behaviour:
         return Decision(actions, log_probs, is_scripted, self.roles)
 
     def _draw(
-        self, observations: Observations, episode_starts: np.ndarray, explorer: Actor, exploiter: Actor
+        self,
+        observations: Observations,
+        episode_starts: np.ndarray,
+        noise: np.ndarray | None,
+        explorer: Actor,
+        exploiter: Actor,
     ) -> tuple[np.ndarray, np.ndarray]:
         """A recurrent actor sees every step, whoever acts, so that its state covers the whole episode."""
-        noise = self._noise.draw(self._config.noise_correlation, self._random.rng) if self._noise else None
         has_memory = explorer.state is not None or exploiter.state is not None
         if not has_memory:
             if not self._n_exploiting:
                 return explorer.act(observations, episode_starts, noise)
-            if self._n_exploiting == len(self.roles) and (self._config.exploiter_share == "auto" or explorer.is_costly):
+            if self._n_exploiting == len(self.roles):
                 return exploiter.act(observations, episode_starts, noise)
             if explorer.is_costly and exploiter.is_costly:
                 return self._draw_apart(observations, episode_starts, noise, explorer, exploiter)

@@ -25,6 +25,12 @@ def _explorer(name: str, value: str | type) -> str:
     return choice(name, value.__name__ if isinstance(value, type) and is_stock else value, (*EXPLORER_NAMES, "auto"))
 
 
+def _scaling(name: str, value: object) -> bool | str:
+    if value and str(value).lower() != "auto":
+        raise ValueError(f'{name} must be "auto" or false, not {value!r}')
+    return "auto" if value else False
+
+
 EXPLORER_NAMES = ("a2c", "ppo", "dqn", "sac")
 
 
@@ -49,6 +55,10 @@ class ModelConfig(Config):
     intrinsic_reward: RewardChoice | None = setting(_reward, fixed=True)
     intrinsic_reward_kwargs: dict[str, Any] = setting(mapping, fixed=True)
 
+    @property
+    def scales_inputs(self) -> bool:
+        return False
+
 
 @dataclass
 class DecouplingConfig(ModelConfig):
@@ -57,23 +67,20 @@ class DecouplingConfig(ModelConfig):
     :param extrinsic_coef: the explorer's weight for the task reward. 0 gives pure curiosity. ``"auto"`` is 0 beside an
         automatic bonus, unless the exploiter never acts, and otherwise 1.
     :param explorer_class: ``A2C``, ``PPO``, ``DQN`` or ``SAC``, or that name. ``"auto"`` is SAC for DeSAC and otherwise
-        PPO, unless ``explorer_kwargs`` has a key that only A2C or the exploiter's own kind takes.
+        PPO.
     :param explorer_kwargs: the explorer's SB3 arguments and ``policy``, merged key by key over its defaults.
     :param divergence: ``"kl"`` or ``"mmd"``, for the next two.
     :param explorer_divergence_coef: the weight that regularises the explorer's policy toward the exploiter's.
     :param exploiter_divergence_coef: the weight that regularises the exploiter's policy toward the explorer's.
     :param exploiter_share: the share of episodes in which the exploiter acts. This and the next two are by
-        default the scheduler's to choose.
+        default the scheduler's to choose. With a number here, the explorer's behaviours get equal shares.
     :param frontier_share: the share of the explorer's episodes that begin by going back to an untried action.
     :param repeat_prob: in half of the episodes, the chance at each step of starting a temporally extended action: a
         random one, held for up to 100 steps.
     :param imitation_coef: the weight of the exploiter's self-imitation of the best episodes.
-    :param imitation_steps: for how many gradient steps, at most, it imitates them after a new one is found.
-        ``None`` sets no limit.
     :param use_masking: obey the environment's ``action_masks()``, as sb3-contrib's MaskablePPO does.
     :param noise_correlation: for Box actions, that of a Gaussian policy's noise from one step to the next.
-    :param scale_inputs: ``"auto"`` standardises the inputs by running statistics. ``True`` divides an MLP's initial
-        weights for each input by that input's bound.
+    :param scale_inputs: ``"auto"`` standardises the inputs by running statistics. ``False`` leaves them as they are.
     """
 
     intrinsic_coef: float | Schedule | str = setting(or_auto(weight))
@@ -82,16 +89,19 @@ class DecouplingConfig(ModelConfig):
     explorer_kwargs: dict[str, Any] = setting(mapping, fixed=True)
     divergence: str = setting(_divergence)
     explorer_divergence_coef: float = setting(number, 0)
-    exploiter_divergence_coef: float | str = setting(or_auto(number), 0)
+    exploiter_divergence_coef: float = setting(number, 0)
     exploiter_share: float | str = setting(or_auto(number), 0, 1)
     frontier_share: float | str = setting(or_auto(number), 0, 1)
     repeat_prob: float | str = setting(or_auto(number), 0, 1)
     imitation_coef: float = setting(number, 0)
-    imitation_steps: int | None = setting(optional(integer))
     noise_correlation: float = setting(number, 0, 1)
-    scale_inputs: bool | str = setting(or_auto(switch), fixed=True)
+    scale_inputs: bool | str = setting(_scaling, fixed=True)
     use_masking: bool = setting(switch, fixed=True)
     correction: str | None = setting(optional(choice), CORRECTIONS)
+
+    @property
+    def scales_inputs(self) -> bool:
+        return bool(self.scale_inputs)
 
     @property
     def is_pure_curiosity(self) -> bool:

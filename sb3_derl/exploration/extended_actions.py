@@ -10,9 +10,8 @@ from sb3_derl.common.spaces import UNBOUNDED
 from sb3_derl.data.episodes import Role
 from sb3_derl.exploration.behaviour import Strategy
 from sb3_derl.exploration.config import DecouplingConfig
+from sb3_derl.exploration.scheduler import EXTENDED, USUAL_REPEAT_PROB
 
-EXTENDED = "extended"
-USUAL_CHANCE = 0.05
 _LONGEST = 100
 _SHARE_OF_EPISODES = 0.5  # the others show what the policies do when left alone
 
@@ -39,13 +38,12 @@ class ExtendedActions(Strategy):
     @property
     def _chance(self) -> float:
         """Of starting one, at each step."""
-        return USUAL_CHANCE if isinstance(self._config.repeat_prob, str) else self._config.repeat_prob
+        return USUAL_REPEAT_PROB if isinstance(self._config.repeat_prob, str) else self._config.repeat_prob
 
     def begin(self, env: int, start: Observations | None, role: Role) -> bool:
         self._held[env] = []
-        if self._config.repeat_prob == "auto":
-            takes_part = role.strategy == EXTENDED
-        else:
+        takes_part = role.strategy == EXTENDED
+        if self._config.repeat_prob != "auto" and not role.exploits:
             takes_part = self._random.rng.random() < _SHARE_OF_EPISODES
         if takes_part:
             self._waits[env] = self._random.rng.geometric(self._chance)

@@ -14,8 +14,8 @@ from sb3_derl.common.randomness import Randomness
 from sb3_derl.data.episodes import Episode, Role, StateKeys
 from sb3_derl.exploration.behaviour import Strategy
 from sb3_derl.exploration.config import DecouplingConfig
+from sb3_derl.exploration.scheduler import FRONTIER
 
-FRONTIER = "frontier"
 #: A route is the shortest of so many that are drawn at random: it takes fewer steps, and is likelier to arrive.
 CANDIDATES = 4
 #: How often the actions of a new best episode are played again.
@@ -75,15 +75,9 @@ class Frontier(Strategy):
         action_space: spaces.Space,
         n_envs: int,
         random: Randomness,
-        candidates: int = CANDIDATES,
-        replays: int = REPLAYS,
-        shortcuts: float = SHORTCUTS,
         history: int = 1,
     ) -> None:
         self._history = history
-        self._shortcuts = shortcuts
-        self._replays = replays
-        self._candidates = candidates
         self._config = config
         self._keys = keys
         self._random = random
@@ -105,8 +99,12 @@ class Frontier(Strategy):
         self._best: Route | None = None  # its state is the episode's first
 
     @property
+    def is_possible(self) -> bool:
+        return 0 < self._n_actions <= MAX_ACTIONS
+
+    @property
     def is_on(self) -> bool:
-        return 0 < self._n_actions <= MAX_ACTIONS and self._config.frontier_share != 0
+        return self.is_possible and self._config.frontier_share != 0
 
     def begin(self, env: int, start: Observations | None, role: Role) -> bool:
         self._follow_keys()
@@ -129,7 +127,7 @@ class Frontier(Strategy):
         start = episode.start_key(self._keys)
         if episode.task_return > self._best_return + _TIE * abs(episode.task_return):
             self._best_return = episode.task_return
-            self._best = Route(start, episode.actions, episode.length, self._replays)
+            self._best = Route(start, episode.actions, episode.length, REPLAYS)
         if start not in self._routes:
             if len(self._routes) < MAX_STATES:
                 self._routes[start] = []
@@ -147,7 +145,7 @@ class Frontier(Strategy):
             elif len(tried) < MAX_STATES and self._steps < _MAX_STEPS:
                 illegal = b"" if masks is None else np.packbits(~masks[step], bitorder="little").tobytes()
                 tried[state] = 1 << action | int.from_bytes(illegal, "little")
-                if first_visits is None and self._shortcuts:
+                if first_visits is None:
                     first_visits = _first_visits(states)
                 attempts = _ATTEMPTS * self._n_actions
                 self._routes[start].append(Route(state, episode.actions, step, attempts, first_visits))
@@ -161,13 +159,13 @@ class Frontier(Strategy):
             return self._best.actions.tolist()
         routes, rng = self._routes.get(start, []), self._random.rng
         while routes:
-            drawn = [int(rng.integers(len(routes))) for _ in range(self._candidates)]
+            drawn = [int(rng.integers(len(routes))) for _ in range(CANDIDATES)]
             index = min(drawn, key=lambda own: routes[own].length)
             route = routes[index]
             untried = [action for action in range(self._n_actions) if not self._tried[route.state] >> action & 1]
             if untried and route.attempts_left:
                 route.attempts_left -= 1
-                without_loops = route.first_visits is not None and rng.random() < self._shortcuts
+                without_loops = rng.random() < SHORTCUTS
                 return [*route.steps(without_loops), untried[rng.integers(len(untried))]]
             routes[index] = routes[-1]
             routes.pop()
@@ -177,7 +175,7 @@ class Frontier(Strategy):
         self._follow_keys()
         routes = {start: [_fields(route) for route in own] for start, own in self._routes.items()}
         state: dict[str, Any] = {"tried": self._tried, "routes": routes}
-        if self._best and self._replays:
+        if self._best:
             state["best"] = [self._best_return, *_fields(self._best)]
         return state
 

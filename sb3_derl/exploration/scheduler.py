@@ -1,4 +1,4 @@
-"""The default scheduler: it explores while new states turn up, and makes way while the exploiter improves."""
+"""Who acts in each episode. Exploring grows while new states turn up, and makes way while the exploiter improves."""
 
 import math
 from bisect import bisect
@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_derl.common.checks import scheduled
-from sb3_derl.data.episodes import MAX_STEPS, Role
+from sb3_derl.common.limit import Limit
+from sb3_derl.data.episodes import MAX_STEPS, Episode, Role
 from sb3_derl.exploration.config import DecouplingConfig
-from sb3_derl.exploration.extended_actions import EXTENDED, USUAL_CHANCE
-from sb3_derl.exploration.frontier import FRONTIER
-from sb3_derl.exploration.old_scheduler import Experience, RewardWeights, Scheduler
-from sb3_derl.rewards.bonus_scale import BonusScale
 from sb3_derl.states.coverage import Coverage
 
+#: The strategies' names, and the chance at each step of starting an extended action.
+FRONTIER, EXTENDED = "frontier", "extended"
+USUAL_REPEAT_PROB = 0.05
 #: The least and the most share of all steps that explore.
 LEAST_SHARE = 0.2
 MOST_SHARE = 0.75
@@ -28,6 +27,7 @@ ENOUGH_RISE = 1.5
 MOST_EPISODES = 100
 #: The ways to explore. Each gets episodes in proportion to a power of the bonus that it has lately earned a step.
 WAYS = (Role(), Role(strategy=FRONTIER), Role(strategy=EXTENDED), Role(exploits=True, strategy=EXTENDED))
+_ALONE = Role(exploits=True, is_alone=True)
 GREED = 3
 #: The share of exploring episodes that is spread evenly over the ways.
 EVEN_SHARE = 0.3
@@ -48,11 +48,14 @@ class _Totals(NamedTuple):
     squared_returns: float = 0.0
 
 
-class NoveltyScheduler(Scheduler):
-    def __init__(self, config: DecouplingConfig, coverage: Coverage) -> None:
+class Scheduler:
+    """:param has_frontier: whether the actions are of a kind that the frontier can replay."""
+
+    def __init__(self, config: DecouplingConfig, coverage: Coverage, has_frontier: bool) -> None:
         self._config = config
         self._coverage = coverage
-        self._scale = BonusScale()
+        self._has_frontier = has_frontier
+        self._return_limit = Limit(occasion_steps=1)
         self._now = _Totals()
         self._checkpoints = deque([self._now])
         #: The share of all steps that explore.
@@ -62,15 +65,17 @@ class NoveltyScheduler(Scheduler):
         self._lengths: dict[bool, float] = {}
         self._yields: dict[int, float] = {}
 
-    def observe(self, experience: Experience) -> None:
+    def observe(self, ended: list[Episode]) -> None:
         _, _, episodes, returns, squared_returns = self._now
-        for episode in experience.episodes:
+        for episode in ended:
             role = episode.role._replace(has_strategy=False)
             _move(self._lengths, role.is_alone, min(episode.length, MAX_STEPS))
             if role.is_alone:
                 episodes += 1
-                returns += episode.task_return
-                squared_returns += episode.task_return**2
+                self._return_limit.observe(np.array([episode.task_return]))
+                task_return = float(self._return_limit.clip(np.array(episode.task_return)))
+                returns += task_return
+                squared_returns += task_return**2
             elif role in WAYS:
                 _move(self._yields, WAYS.index(role), episode.bonus / episode.length)
         self._now = _Totals(self._coverage.steps, self._coverage.discoveries, episodes, returns, squared_returns)
@@ -80,11 +85,6 @@ class NoveltyScheduler(Scheduler):
             while self._checkpoints[1].steps <= self._now.steps / 4:
                 self._checkpoints.popleft()
             self._update_share()
-        if self._config.intrinsic_coef == "auto":
-            self._scale.observe(experience.raw, experience.rewards, experience.bonus, experience.gamma)
-
-    def restart(self) -> None:
-        self._scale.restart()
 
     def _update_share(self) -> None:
         self._novelty = self._measure_novelty()
@@ -108,58 +108,58 @@ class NoveltyScheduler(Scheduler):
         return rise / max(ENOUGH_RISE * math.hypot(earlier_error, later_error), rise)
 
     def choose(self, rng: np.random.Generator) -> Role:
+        """Who acts in an episode that is about to begin."""
         share = self._config.exploiter_share
-        if not isinstance(share, str):
-            if rng.random() >= share:
-                return self._way(rng, len(WAYS) - 1)
-            return WAYS[-1] if rng.random() < 0.5 else Role(exploits=True)
-        # The shares are of steps, so the kind of episode that is shorter comes more often.
-        lengths = self._lengths if len(self._lengths) == 2 else {False: 1.0, True: 1.0}
-        exploring = self.exploring_share / lengths[False]
-        alone = (1 - self.exploring_share) / lengths[True]
-        if rng.random() < alone / (alone + exploring):
-            return Role(exploits=True, is_alone=True)
-        return self._way(rng, len(WAYS))
+        if isinstance(share, str):
+            # The shares are of steps, so the kind of episode that is shorter comes more often.
+            lengths = self._lengths if len(self._lengths) == 2 else {False: 1.0, True: 1.0}
+            exploring = self.exploring_share / lengths[False]
+            alone = (1 - self.exploring_share) / lengths[True]
+            if rng.random() < alone / (alone + exploring):
+                return _ALONE
+        elif rng.random() < share:
+            return WAYS[-1] if self._config.repeat_prob != 0 and rng.random() < 0.5 else _ALONE
+        chances = self._chances()
+        return list(chances)[bisect(list(accumulate(chances.values()))[:-1], rng.random())]
 
-    def _chances(self, count: int) -> list[float]:
-        """Of the first ``count`` ways to explore."""
-        weights = [max(self._yields.get(way, 0.0), 0.0) ** GREED for way in range(count)]
+    def _chances(self) -> dict[Role, float]:
+        """Of each way to explore that is switched on, and that is the scheduler's to choose."""
+        config = self._config
+        is_automatic = config.exploiter_share == "auto"
+        is_open = (
+            True,
+            self._has_frontier and config.frontier_share == "auto",
+            config.repeat_prob == "auto",
+            is_automatic and config.repeat_prob != 0,
+        )
+        ways = [way for way, own in zip(WAYS, is_open, strict=True) if own]
+        weights = [max(self._yields.get(WAYS.index(way), 0.0), 0.0) ** GREED if is_automatic else 1 for way in ways]
         total = sum(weights)
-        shares = [weight / total if total else 1 / count for weight in weights]
-        if count == len(WAYS):
+        shares = [weight / total if total else 1 / len(ways) for weight in weights]
+        if WAYS[-1] in ways:
             stale = STALE_SHARE * (1 - self._novelty)
             shares = [(1 - stale) * share for share in shares]
             shares[-1] += stale
-        return [EVEN_SHARE / count + (1 - EVEN_SHARE) * share for share in shares]
+        return {way: EVEN_SHARE / len(ways) + (1 - EVEN_SHARE) * own for way, own in zip(ways, shares, strict=True)}
 
-    def _way(self, rng: np.random.Generator, count: int) -> Role:
-        return WAYS[bisect(list(accumulate(self._chances(count)[:-1])), rng.random())]
+    @property
+    def share_alone(self) -> float:
+        """The share of steps, or with a number for ``exploiter_share`` of episodes, that the exploiter has alone."""
+        share = self._config.exploiter_share
+        if isinstance(share, str):
+            return 1 - self.exploring_share
+        return share / 2 if self._config.repeat_prob != 0 else share
+
+    @property
+    def explorer_effort(self) -> float:
+        """The share of an off-policy explorer's updates that are made."""
+        share = self._config.exploiter_share
+        return min((self.exploring_share if isinstance(share, str) else 1 - share) / MOST_SHARE, 1.0)
 
     def chosen(self) -> dict[str, float]:
-        frontier = self._chances(len(WAYS))[1]
-        return {"exploiter_share": 1 - self.exploring_share, "frontier_share": frontier, "repeat_prob": USUAL_CHANCE}
-
-    def reward_weights(self, progress_remaining: float) -> RewardWeights:
-        config = self._config
-        if config.extrinsic_coef != "auto":
-            extrinsic = scheduled("extrinsic_coef", config.extrinsic_coef, progress_remaining)
-        else:
-            extrinsic = 0.0 if config.is_pure_curiosity else 1.0
-        if config.intrinsic_coef != "auto":
-            return RewardWeights(scheduled("intrinsic_coef", config.intrinsic_coef, progress_remaining), extrinsic)
-        return RewardWeights(self._scale.weight if extrinsic else 1.0, extrinsic, self._scale.centre)
-
-    def explorer_update_share(self) -> float:
-        return self.exploring_share / MOST_SHARE if self._config.exploiter_share == "auto" else 1.0
-
-    def exploiter_divergence_coef(self) -> float:
-        return 0.0
-
-    def logs(self) -> dict[str, float]:
-        return {"exploiter_alone": 1 - self.exploring_share if self._config.exploiter_share == "auto" else 0.0}
-
-    def memories(self) -> dict[str, Any]:
-        return {"scheduler": self}
+        """The present values of the settings that may be ``"auto"``."""
+        frontier = self._chances().get(WAYS[1], 0.0)
+        return {"exploiter_share": self.share_alone, "frontier_share": frontier, "repeat_prob": USUAL_REPEAT_PROB}
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -168,7 +168,6 @@ class NoveltyScheduler(Scheduler):
             "novelty": self._novelty,
             "lengths": dict(self._lengths),
             "yields": dict(self._yields),
-            "scale": self._scale.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -178,7 +177,6 @@ class NoveltyScheduler(Scheduler):
         self._novelty = state["novelty"]
         self._lengths = state["lengths"]
         self._yields = state["yields"]
-        self._scale.load_state_dict(state["scale"])
 
 
 def _move(means: dict[Any, float], key: Any, value: float) -> None:

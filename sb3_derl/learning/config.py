@@ -3,7 +3,7 @@
 import inspect
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
@@ -13,8 +13,9 @@ from stable_baselines3.common.utils import FloatSchedule
 from sb3_derl.common.checks import choice, integer, mapping, number, optional, positive, read_numbers, switch
 from sb3_derl.common.settings import Config, anything, setting
 
-#: A third value for ``normalize_advantage``.
-SOFT = "soft"
+#: Over this last share of a call of ``learn``, an automatic learning rate falls to this share of itself.
+COOLDOWN = 0.3
+LAST_RATE = 0.05
 #: A value for SAC's ``ent_coef``.
 RELATIVE = "auto_relative"
 #: The values that switch off what DeDQN's exploiter adds to DQN.
@@ -39,10 +40,6 @@ def _schedule(name: str, value: float | Schedule) -> Schedule:
 
 def _norm(name: str, value: float) -> float:
     return math.inf if value == math.inf else positive(name, value)
-
-
-def _normalization(name: str, value: object) -> bool | str:
-    return choice(name, value, [SOFT]) if isinstance(value, str) else bool(value)
 
 
 def _temperature(name: str, value: str | float) -> str | float:
@@ -83,6 +80,25 @@ class LearnerConfig(Config):
     policy_kwargs: dict[str, Any] = setting(mapping, fixed=True)
     normalize_values: bool = setting(switch)
 
+    #: What ``learning_rate="auto"`` starts at.
+    usual_rate: ClassVar[float] = 1e-3
+    #: Whether the rate is still ours to choose. Any number that a user gives stays as it is.
+    has_automatic_rate = False
+
+    def __setattr__(self, name: str, value: object) -> None:
+        is_automatic = name == "learning_rate" and isinstance(value, str) and value == "auto"
+        super().__setattr__(name, self.usual_rate if is_automatic else value)
+        if name == "learning_rate":
+            self.has_automatic_rate = is_automatic
+
+    def rate(self, progress_remaining: float, call_remaining: float | None) -> float:
+        """The learning rate for an update, whose round began with ``call_remaining`` of a call of ``learn`` to go."""
+        rate = self.lr_schedule(max(progress_remaining, 0.0))
+        if self.has_automatic_rate and call_remaining is not None:
+            # Smaller steps at the end leave a policy that is as good as those before it were on average.
+            rate *= min(max(call_remaining / COOLDOWN, LAST_RATE), 1)
+        return rate
+
     @property
     def lr_schedule(self) -> Schedule:
         """The learning rate as a function. Setting either sets both."""
@@ -99,8 +115,7 @@ class OnPolicyConfig(LearnerConfig):
     :param gae_lambda: the trade of bias against variance in the advantages.
     :param ent_coef: the weight of the entropy in the loss.
     :param vf_coef: the weight of the value loss.
-    :param normalize_advantage: as in SB3, or ``"soft"``: centre advantages, and divide by their deviation only
-        where it exceeds 1.
+    :param normalize_advantage: standardise the advantages of each batch.
     :param rollout_buffer_class: ignored, with a warning.
     :param rollout_buffer_kwargs: ignored, with a warning.
     """
@@ -109,7 +124,7 @@ class OnPolicyConfig(LearnerConfig):
     ent_coef: float = setting(number)
     vf_coef: float = setting(number)
     max_grad_norm: float = setting(_norm)
-    normalize_advantage: bool | str = setting(_normalization)
+    normalize_advantage: bool = setting(switch)
     use_sde: bool = setting(switch, fixed=True)
     sde_sample_freq: int = setting(integer, -1)
     rollout_buffer_class: type | None = setting(anything, fixed=True)
@@ -122,6 +137,7 @@ class A2CConfig(OnPolicyConfig):
     :param use_rms_prop: train with RMSprop rather than Adam.
     """
 
+    usual_rate = 7e-4
     rms_prop_eps: float | None = setting(optional(positive), fixed=True)
     use_rms_prop: bool | None = setting(optional(switch), fixed=True)
 
@@ -179,9 +195,8 @@ class DQNConfig(OffPolicyConfig):
     :param huber_loss: SB3's loss. If false, the squared error.
     :param cut_returns: end a return before an action that was not the exploiter's own greedy one (Watkins, 1989), so
         that what others did next is not held against an action.
-    :param action_gap_coef: take this multiple of the gap ``max Q(s) - Q(s, a)`` off each target (Bellemare et al.,
-        2016). The best action keeps its value, and a small gap grows ``1 / (1 - action_gap_coef)`` times. A gap counts
-        up to the values' spread, or with ``normalize_values=False`` up to 1.
+    :param action_gap_coef: the network learns the gaps between actions ``1 / (1 - action_gap_coef)`` times as wide as
+        they are, which keeps small ones clear of its errors. Its last layer narrows them, so Q-values stay true.
     :param exploiter_eps: the exploiter's chance of a random action, while it acts in training.
     """
 

@@ -1,6 +1,5 @@
 """Regularisation of one learner's policy toward the other's (Schäfer et al., 2021)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch as th
@@ -13,9 +12,8 @@ from sb3_derl.learning.networks.base import Inputs, Network
 
 @dataclass
 class Divergence(LossTerm):
-    """``D(own policy, other policy)``, where ``kind`` gives the name of ``D``."""
+    """``D(own policy, other policy)``, where the setting ``divergence`` names ``D``."""
 
-    kind: Callable[[], str]
     other: Network
     name = "divergence_loss"
 
@@ -25,4 +23,4 @@ class Divergence(LossTerm):
         own = learner.network.distribution(inputs)
         with th.no_grad():
             theirs = self.other.distribution(self.other.inputs(sequences))
-        return DIVERGENCES[self.kind()](own, theirs).mean()
+        return DIVERGENCES[self.config.divergence](own, theirs).mean()

@@ -11,13 +11,11 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from sb3_derl.common.arrays import as_array
-from sb3_derl.common.masks import split_masks
 from sb3_derl.common.randomness import Randomness
-from sb3_derl.data.replay import Sample
 from sb3_derl.data.rollout import Rollout, Sequences
 from sb3_derl.learning import losses
 from sb3_derl.learning.config import DQNConfig
-from sb3_derl.learning.networks.base import Network, of_actions
+from sb3_derl.learning.networks.base import Network
 from sb3_derl.learning.networks.q import QNetwork
 from sb3_derl.learning.off_policy import OffPolicyLearner, TargetNetwork
 
@@ -38,41 +36,31 @@ class DQNLearner(OffPolicyLearner[DQNConfig, QNetwork]):
 
     def update(self, gradient_steps: int = 1, batch_size: int = 64) -> None:
         config, network = self.config, self.network
+        # Where one action matters little, the gaps between actions would drown in the network's errors. So they are
+        # learned wider than they are, as in advantage learning (Bellemare et al., 2016), and the head narrows them.
+        network.popart.gap_share = 1 - config.action_gap_coef if network.popart.heads else 1.0
         for _ in range(gradient_steps):
             sample = self.sample(batch_size)
             targets = sample.returns + sample.last_discounts * self.state_values(Sequences(sample.last_observations))
             self.update_value_normalization(targets)
-            if config.action_gap_coef:
-                # Advantage learning (Bellemare et al., 2016). Where one action matters little, the differences
-                # between actions would drown in the network's errors. This widens them, and keeps the best one's value.
-                targets = targets - np.float32(config.action_gap_coef) * self._action_gaps(sample)
 
             network.set_training(True)
             sequences = Sequences(sample.observations)
             inputs = network.inputs(sequences)
-            values = of_actions(network.q_values(inputs), network.action_tensor(sample.actions))
+            values = network.action_values(inputs, network.action_tensor(sample.actions))
             errors = (values - network.tensor(targets)) / network.popart.scale
 
             weights = sample.weights
-            if config.prioritized_replay and self.replay.priorities and sample.rows is not None:
+            if config.prioritized_replay and (priorities := self.replay.current_notes().priorities):
+                assert sample.rows is not None
                 exponent = 1 - (1 - _FIRST_WEIGHT_EXPONENT) * self.progress_remaining
-                weights = weights * self.replay.priorities.weights(sample.rows, exponent)
-                self.replay.priorities.follow(sample.rows, as_array(errors), _PRIORITY_EXPONENT)
+                weights = weights * priorities.weights(sample.rows, exponent)
+                priorities.follow(sample.rows, as_array(errors), _PRIORITY_EXPONENT)
 
             loss = losses.q_loss(errors, config.huber_loss, network.tensor(weights))
             self.descend(self.policy.optimizer, self.with_terms(loss, sequences, inputs), config.max_grad_norm)
             self.n_updates += 1
             self.losses["loss"] = loss
-
-    def _action_gaps(self, sample: Sample) -> np.ndarray:
-        """``max Q(s) - Q(s, a)`` by the target network, up to the values' scale."""
-        if split_masks(sample.observations)[1] is None and split_masks(sample.last_observations)[1] is not None:
-            # A buffer that draws its own steps does not say which actions were legal in them.
-            return np.zeros_like(sample.returns)
-        values = self.network.q_arrays(sample.observations, target=True)
-        gaps = values.max(axis=1) - values[np.arange(len(values)), sample.actions.ravel()]
-        # A wide gap needs no help, and its huge targets would crowd out all the others.
-        return np.minimum(gaps, np.float32(self.network.popart.scale))
 
     @property
     def cuts_returns(self) -> bool:
@@ -89,7 +77,7 @@ class DQNLearner(OffPolicyLearner[DQNConfig, QNetwork]):
         self, sequences: Sequences, actions: np.ndarray, returns: np.ndarray, advantages: np.ndarray
     ) -> th.Tensor:
         network = self.network
-        values = of_actions(network.q_values(network.inputs(sequences)), network.action_tensor(actions))
+        values = network.action_values(network.inputs(sequences), network.action_tensor(actions))
         return losses.lower_bound_loss((network.tensor(returns) - values) / network.popart.scale)
 
     def observe(self, rollout: Rollout) -> None:

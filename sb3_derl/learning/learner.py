@@ -1,7 +1,6 @@
 """A learner holds a stock SB3 algorithm, and trains that algorithm's policy on steps that it did not collect itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -14,19 +13,19 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import update_learning_rate
 
-from sb3_derl.common.arrays import flatten
 from sb3_derl.common.checks import check_arguments
 from sb3_derl.common.fast import one_blas_thread
 from sb3_derl.common.fast.adam import GradientStep
+from sb3_derl.common.limit import Limit
 from sb3_derl.common.masks import split_masks
-from sb3_derl.common.randomness import Randomness
+from sb3_derl.common.randomness import LOCK, Randomness
 from sb3_derl.data.rollout import Rollout, Sequences
 from sb3_derl.learning.config import LearnerConfig, stock_defaults
 from sb3_derl.learning.networks.base import Inputs, Network
 
 ConfigT = TypeVar("ConfigT", bound=LearnerConfig)
 NetworkT = TypeVar("NetworkT", bound=Network)
-#: Below this learning rate a policy counts as frozen, and its normalisations stay as they are.
+#: Below this learning rate a policy counts as frozen, and its scales stay as they are.
 _LEAST_RATE = 1e-7
 
 
@@ -37,13 +36,15 @@ class Task(NamedTuple):
     action_space: spaces.Space
     n_envs: int
     device: th.device
+    scales_inputs: bool = False
 
 
 @dataclass
 class LossTerm(ABC):
-    """An addition to a learner's loss, weighted by what ``coef`` gives at the time, and logged as ``name``."""
+    """An addition to a learner's loss, logged as ``name``. Its weight is the setting ``coef_name`` of ``config``."""
 
-    coef: Callable[[], float]
+    config: Any
+    coef_name: str
     name: ClassVar[str]
 
     @abstractmethod
@@ -62,6 +63,7 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
     stock: ClassVar[type[BaseAlgorithm]]
     policy_base: ClassVar[type[BasePolicy]]
     config_class: ClassVar[type[LearnerConfig]]
+    is_on_policy: ClassVar[bool] = False
 
     def __init__(self, config: ConfigT, algorithm: BaseAlgorithm, network: NetworkT, random: Randomness) -> None:
         self.config = config
@@ -73,6 +75,7 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
         self.terms: list[LossTerm] = []
         #: The latest losses, by their names in the log.
         self.losses: dict[str, th.Tensor | float] = {}
+        self.reward_limit = Limit()
         self.n_updates = 0
         self.num_timesteps = 0
         self.progress_remaining = 1.0
@@ -139,14 +142,23 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
         """
 
     def restart(self) -> None:
-        """The next steps do not follow on from the last ones."""
+        """Start on the steps for the next update anew."""
         self.steps_observed = 0
+
+    def cut(self) -> None:
+        """Keep the steps so far, though the next ones do not follow on from them."""
 
     def observe(self, rollout: Rollout) -> None:
         """Take in the next steps."""
         self.steps_observed += len(rollout.log_probs)
-        if self.network.normalization:
-            self.network.normalization.observe(flatten(split_masks(rollout.steps.observations)[0]))
+        self.network.pictures.observe(split_masks(rollout.steps.observations)[0])
+        if self.network.input_scaling:
+            self.network.input_scaling.observe(rollout.steps)
+        self.reward_limit.observe(rollout.steps.rewards)
+
+    def limited(self, rewards: np.ndarray) -> np.ndarray:
+        """Without any odd reward, which would set the values' scale for a long time."""
+        return self.reward_limit.clip(rewards) if self.config.normalize_values else rewards
 
     def begin_rollout(self) -> None:
         """The model is about to collect for the next update."""
@@ -161,24 +173,28 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
 
     def take_due(self) -> dict[str, int] | None:
         """The arguments of :meth:`train` for the update that is due, or ``None`` if there is nothing to train on."""
-        self.update_input_normalization()
+        self.update_scales()
         return {}
 
     def skip(self) -> None:
         """Let the update that is due go."""
-        self.update_input_normalization()
+        self.update_scales()
         self.restart()
 
     def train(self, **arguments: int) -> None:
         """Run :meth:`update` with the model's own random numbers, and log its losses."""
-        with self.random, one_blas_thread() if self.network.takes_the_shortcut else nullcontext():
+        if th.is_inference_mode_enabled():
+            raise ValueError("Nothing can be learned under torch.inference_mode()")
+        threads = one_blas_thread() if self.network.takes_the_shortcut else nullcontext()
+        # Ctrl-C inside `no_grad` can leave torch's gradients off for good.
+        with self.random, th.enable_grad(), threads:
             self.network.prepare()
             try:
                 self.update(**arguments)
             finally:
                 self.network.set_training(False)
-                if self.network.normalization:
-                    self.network.normalization.remember_weights()
+                if self.network.input_scaling:
+                    self.network.input_scaling.remember_weights()
         if self.losses:
             self.record(n_updates=self.n_updates)
             self.record(
@@ -189,13 +205,13 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
     def descend(self, optimizer: th.optim.Optimizer, loss: th.Tensor, max_grad_norm: float = np.inf) -> None:
         """One clipped gradient step."""
         if optimizer not in self._gradient_steps:
-            self._gradient_steps[optimizer] = GradientStep()
+            self._gradient_steps[optimizer] = GradientStep(self.network.scaled_layers())
         self._gradient_steps[optimizer](optimizer, loss, max_grad_norm)
 
     def with_terms(self, loss: th.Tensor, sequences: Sequences, inputs: Inputs) -> th.Tensor:
         """``loss`` plus the model's terms, such as self-imitation."""
         for term in self.terms:
-            coef = term.coef()
+            coef = getattr(term.config, term.coef_name)
             if coef and (value := term(self, sequences, inputs)) is not None:
                 self.losses[term.name] = value
                 loss = loss + coef * value
@@ -213,10 +229,12 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
             update_learning_rate(optimizer, self.learning_rate)
         self.record(learning_rate=self.learning_rate)
 
-    def update_input_normalization(self) -> None:
-        if self.network.normalization:
-            with self.random:  # for its lock
-                self.network.normalization.update(self.learning_rate >= _LEAST_RATE)
+    def update_scales(self) -> None:
+        is_learning = self.learning_rate >= _LEAST_RATE
+        with LOCK:
+            self.network.pictures.update(is_learning)
+            if self.network.input_scaling:
+                self.network.input_scaling.update(is_learning)
 
     @property
     def normalizes_values(self) -> bool:
@@ -279,13 +297,14 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
 
     def state_dict(self) -> dict[str, Any]:
         """Everything else that is saved, as plain data."""
-        return {"num_timesteps": self.num_timesteps, "_n_updates": self.n_updates, "network": self.network.state_dict()}
+        scales = {"network": self.network.state_dict(), "reward_limit": self.reward_limit.state_dict()}
+        return {"num_timesteps": self.num_timesteps, "_n_updates": self.n_updates, **scales}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.num_timesteps = state["num_timesteps"]
         self.n_updates = state["_n_updates"]
-        if "network" in state:
-            self.network.load_state_dict(state["network"])
+        self.network.load_state_dict(state["network"])
+        self.reward_limit.load_state_dict(state["reward_limit"])
         if self.algorithm.use_sde:
             with self.random:
                 self.policy.reset_noise()

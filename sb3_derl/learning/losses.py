@@ -3,7 +3,7 @@
 import torch as th
 from torch.nn import functional as F
 
-_MAX_LOG_RATIO = 20.0  # keeps a ratio of two densities finite in float32
+from sb3_derl.common.returns import MAX_LOG_RATIO
 
 
 def policy_gradient_loss(log_probs: th.Tensor, advantages: th.Tensor) -> th.Tensor:
@@ -13,7 +13,7 @@ def policy_gradient_loss(log_probs: th.Tensor, advantages: th.Tensor) -> th.Tens
 
 def clipped_surrogate_loss(log_ratios: th.Tensor, advantages: th.Tensor, clip: float) -> th.Tensor:
     """``-E[min(r A, clip(r, 1 - clip, 1 + clip) A)]`` (Schulman et al., 2017)."""
-    ratios = log_ratios.clamp(max=_MAX_LOG_RATIO).exp()
+    ratios = log_ratios.clamp(max=MAX_LOG_RATIO).exp()
     return -th.min(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages).mean()
 
 

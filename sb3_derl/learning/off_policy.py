@@ -14,8 +14,9 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from torch import nn
 
-from sb3_derl.data.replay import Replay, Sample, Shaping
+from sb3_derl.data.replay import Replay
 from sb3_derl.data.rollout import Rollout
+from sb3_derl.data.sampling import Sample, Sampler, Shaping
 from sb3_derl.learning.config import OffPolicyConfig
 from sb3_derl.learning.learner import Learner, NetworkT, Task
 
@@ -40,7 +41,10 @@ class OffPolicyLearner(Learner[ConfigT, NetworkT]):
         """Steps with this learner's own n-step returns."""
         shaping = self.shaping() if self.shaping else None
         config = self.config
-        return self.replay.sample(batch_size, config.n_steps, config.gamma, self.random.rng, shaping, self.cuts_returns)
+        sampler = Sampler(
+            self.replay, config.n_steps, config.gamma, shaping, self.cuts_returns, config.normalize_values
+        )
+        return sampler.draw(batch_size, self.random.rng)
 
     @property
     def cuts_returns(self) -> bool:

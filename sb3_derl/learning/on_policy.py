@@ -1,7 +1,7 @@
 """What A2C and PPO share: gathering a rollout, and working out its advantages and returns."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch as th
@@ -16,12 +16,11 @@ from sb3_derl.common.returns import CORRECTIONS, Targets, lifted_weights, ratios
 from sb3_derl.common.spaces import nbytes
 from sb3_derl.data.rollout import Rollout, Sequences, join_rollouts
 from sb3_derl.learning import losses
-from sb3_derl.learning.config import SOFT, OnPolicyConfig
+from sb3_derl.learning.config import OnPolicyConfig
 from sb3_derl.learning.learner import Learner, Task
 from sb3_derl.learning.networks.actor_critic import ActorCriticNetwork
 from sb3_derl.learning.networks.base import Network
 from sb3_derl.learning.networks.recurrent import RecurrentNetwork
-from sb3_derl.sb3_compat.rollout_view import RolloutView
 
 ConfigT = TypeVar("ConfigT", bound=OnPolicyConfig)
 _POPART_RATE = 0.1  # for each rollout
@@ -41,16 +40,32 @@ class Batch(NamedTuple):
     value_weights: np.ndarray
 
 
+class RolloutObserver(Protocol):
+    """Follows a rollout as it grows, and may change its rewards and its targets."""
+
+    #: The whole rollout, with any changes to its rewards.
+    edited: Rollout
+
+    def begin(self) -> None: ...
+
+    def add(self, rollout: Rollout) -> None: ...
+
+    def finish(self, rollout: Rollout) -> None: ...
+
+    def apply(self, targets: Targets) -> None: ...
+
+
 class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
     """Trains on every ``n_steps`` steps. A subclass needs only :meth:`update`."""
 
     policy_base = ActorCriticPolicy
+    is_on_policy = True
 
     def __init__(self, config: ConfigT, algorithm: BaseAlgorithm, network: Any, random: Randomness) -> None:
         #: The last rollout that it trained on, without its observations.
         self.latest: Batch | None = None
         #: SB3's ``rollout_buffer``, once a script has asked for it.
-        self.view: RolloutView | None = None
+        self.view: RolloutObserver | None = None
         super().__init__(config, algorithm, network, random)
 
     @classmethod
@@ -102,6 +117,7 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
     @th.no_grad()
     def estimate(self, rollout: Rollout) -> tuple[Targets, np.ndarray, np.ndarray]:
         """A rollout's targets, and the values and log-probabilities of its steps, flat."""
+        rollout = rollout.with_rewards(self.limited(rollout.steps.rewards))
         network, steps = self.network, rollout.steps
         values, log_probs = self._evaluate_in_parts(rollout)
         values = values.reshape(*steps.terminated.shape, -1)
@@ -156,11 +172,11 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
         the worst of any unusual state, and the policy learns to keep still.
         """
         popart = self.network.popart
-        bias = popart.heads[0].bias
+        bias = popart.heads[0].parameters()[1]
         if self.config.vf_coef <= 0 or not bias.requires_grad:
             return np.zeros(errors.shape[1], np.float32)
         shared = weights.ravel().dot(errors) / (weights.sum() + _FEW_STEPS)
-        bias.detach().add_(self.network.tensor(shared / popart.scale))
+        bias.detach().add_(self.network.tensor(shared))
         return shared
 
     def minibatches(self, rollout: Rollout, whole: Batch, batch_size: int) -> Iterator[Batch]:
@@ -179,11 +195,7 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
     def weighted_advantages(self, batch: Batch) -> th.Tensor:
         """The advantages, normalised as the settings say, times the weights of the off-policy correction."""
         advantages, weights = batch.advantages, batch.policy_weights
-        if self.config.normalize_advantage == SOFT and len(advantages) > 1:
-            # Large advantages shrink, but the tiny ones of a sparse task, mostly noise, are not blown up.
-            mean = advantages.dot(weights) / (weights.sum() + 1e-8)
-            advantages = (advantages - mean) / max(advantages.std(), np.float32(1))
-        elif self.config.normalize_advantage and len(advantages) > 1:
+        if self.config.normalize_advantage and len(advantages) > 1:
             centred = advantages - advantages.sum() / len(advantages)
             spread = np.sqrt(centred.dot(centred) / (len(centred) - 1))
             advantages = centred / (spread + 1e-8 * self.network.popart.scale)
@@ -213,6 +225,10 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
         if self.view:
             self.view.begin()
 
+    def cut(self) -> None:
+        if self._parts:
+            self._parts[-1] = self._parts[-1].cut_off()
+
     def steps_wanted(self) -> int:
         return max(self.config.n_steps - self.steps_observed, 0)
 
@@ -236,15 +252,12 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
     def is_watched(self) -> bool:
         return self.view is not None
 
-    def open_view(self) -> RolloutView:
-        if self.view is None:
-            self.view = RolloutView(self.config, self.network, self.algorithm.n_envs, self.estimate)
-            for part in self._parts:
-                self.view.add(part)
-            if self.view.buffer.full:
-                self.end_rollout()
-            self.algorithm.rollout_buffer = self.view.buffer
-        return self.view
+    def watch_with(self, view: RolloutObserver) -> None:
+        self.view = view
+        for part in self._parts:
+            view.add(part)
+        if sum(len(part.log_probs) for part in self._parts) >= self.config.n_steps:
+            self.end_rollout()
 
     @property
     def acts_squashed(self) -> bool:

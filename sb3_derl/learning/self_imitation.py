@@ -1,6 +1,5 @@
 """Self-imitation (Oh et al., 2018) of the best episodes, which takes what it cannot repeat for luck."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -60,12 +59,9 @@ class SelfImitation(LossTerm):
 
     Each lesson moves a step's ``luck`` toward ``R - V``. If the return can be repeated, the value rises to meet it, and
     imitation rests until the policy loses it again. If it cannot, ``luck`` takes up the whole gap, and imitation ends.
-
-    :param most_steps: gives the most gradient steps after a new episode is kept, or ``None``.
     """
 
     view: StorageView
-    most_steps: Callable[[], int | None]
     kept: list[_Kept] = field(default_factory=list)  # best first
     name = "imitation_loss"
 
@@ -90,8 +86,7 @@ class SelfImitation(LossTerm):
         self._steps_since_new = 0
 
     def __call__(self, learner: Learner, sequences: Sequences, inputs: Inputs) -> th.Tensor | None:
-        most_steps = self.most_steps()
-        if not self.kept or (most_steps is not None and self._steps_since_new >= most_steps):
+        if not self.kept:
             return None
         if self._steps_since_new % LESSON_LENGTH == 0:
             self._lesson = self._next_lesson(learner)
@@ -127,7 +122,9 @@ class SelfImitation(LossTerm):
             with_end = join([observations, end])
         values = learner.state_values(Sequences(with_end))
 
-        returns = discounted_sum(self.view.normalize_reward(kept.rewards), np.full(length, gamma))[rows]
+        returns = discounted_sum(learner.limited(self.view.normalize_reward(kept.rewards)), np.full(length, gamma))[
+            rows
+        ]
         if kept.cut_off_at is not None:
             returns += np.float32(gamma) ** (length - rows) * values[-1]
         is_new = np.isnan(kept.luck[rows])

@@ -13,8 +13,9 @@ from sb3_derl.common.settings import names_mistakes
 from sb3_derl.common.spaces import check_spaces
 from sb3_derl.data.episodes import EpisodeLog
 from sb3_derl.data.recorder import Recorder, raw_observation_space
+from sb3_derl.data.transitions import Transitions
 from sb3_derl.diagnostics.facts import facts_of
-from sb3_derl.diagnostics.record import STATE
+from sb3_derl.diagnostics.record import STATE, current
 from sb3_derl.diagnostics.views import Position
 from sb3_derl.diagnostics.watch import Watch
 from sb3_derl.plugins.callback import shaper_of
@@ -31,13 +32,24 @@ class _Run:
     """What goes on from one call of ``learn`` to the next."""
 
     watch: Watch
+    #: A stock model has none of its own.
+    coverage: Coverage
     #: The observations' and the actions' spaces, and the number of environments.
     task: tuple[Any, Any, int]
     episodes: EpisodeLog
     last_observations: Any = None
 
+    def add(self, steps: Transitions, infos: Any, bonus: np.ndarray | None = None, weight: float = 0.0) -> None:
+        self.coverage.add(steps)
+        self.watch.add(steps, infos, self.episodes.add(steps, steps, infos), bonus, weight)
+
     def state_dict(self) -> dict[str, Any]:
-        return self.watch.state_dict()
+        self.coverage.catch_up()
+        return {**self.watch.state_dict(), "coverage": self.coverage.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.watch.load_state_dict(state)
+        self.coverage.load_state_dict(current(state)["coverage"])
 
 
 class ExplorationCallback(BaseCallback):
@@ -93,14 +105,15 @@ class ExplorationCallback(BaseCallback):
             return previous.owner
         coverage = Coverage(StateEncoder(space, env.action_space, np.random.default_rng(0)))
         watch = Watch(space, env.num_envs, coverage, self.model.num_timesteps)
+        run = _Run(watch, coverage, task, EpisodeLog(env.num_envs, max_steps=0))
         if previous is not None:
-            watch.load_state_dict(previous if isinstance(previous, dict) else previous.state_dict())
-        return _Run(watch, task, EpisodeLog(env.num_envs, max_steps=0))
+            run.load_state_dict(previous if isinstance(previous, dict) else previous.state_dict())
+        return run
 
     def _hear(self, steps: Any, infos: Any, bonus: Any) -> None:
         assert self._shaper is not None
         self._watch.facts |= {**self._shaper.runner.facts(), "automatic": self._shaper.is_automatic}
-        self._watch.add(steps, infos, self._run.episodes.add(steps, steps, infos), bonus, self._shaper.intrinsic_coef)
+        self._run.add(steps, infos, bonus, self._shaper.intrinsic_coef)
 
     def _on_step(self) -> bool:
         if self._is_ours:
@@ -124,11 +137,12 @@ class ExplorationCallback(BaseCallback):
         self._recorded_at = self.num_timesteps
         if self._recorder is not None and len(self._recorder):
             steps, infos = self._recorder.take()[1], self._recorder.taken_infos
-            self._watch.add(steps, infos, self._run.episodes.add(steps, steps, infos))
+            self._run.add(steps, infos)
 
     def _on_training_end(self) -> None:
         if not self._is_ours:
             self._hand_on()
+            self._run.coverage.catch_up()
             self._watch.record(self.logger, self.model._total_timesteps, is_last=True)
             self._watch.stop_listening(self.logger)
             if self._shaper:

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from sb3_derl.common.arrays import as_array, each
-from sb3_derl.data.buffers import at, chains, discounted, samples_as_in_sb3, transitions_at, transitions_in, with_rows
+from sb3_derl.data.buffers import (
+    at,
+    chains,
+    discounted_bonus,
+    samples_as_in_sb3,
+    transitions_at,
+    transitions_in,
+    with_rows,
+)
 from sb3_derl.plugins.shaper import Shaper
 
 _KEPT = "intrinsic_reward_kept"  # the buffer's attribute, and so a name in its saved file
@@ -49,9 +57,8 @@ class FreshSampler:
             return type(buffer).sample(buffer, batch_size, env)
         if samples_as_in_sb3(buffer):
             batch, rows = with_rows(buffer, partial(type(buffer).sample, buffer, batch_size, env))
-            n_steps = getattr(buffer, "n_steps", 1)
-            discounts = np.float32(getattr(buffer, "gamma", 1)) ** np.arange(n_steps, dtype=np.float32)
-            bonus = discounted(self._bonus, *chains(buffer, rows, n_steps, buffer.dones), discounts)
+            ahead, counted = chains(buffer, rows, getattr(buffer, "n_steps", 1), buffer.dones)
+            bonus = discounted_bonus(self._bonus, ahead, counted, getattr(buffer, "gamma", 1))
         else:  # nothing is known of these steps' episodes, so each counts as new to its own
             batch = type(buffer).sample(buffer, batch_size, None)
             bonus = self._runner.recompute(transitions_in(buffer, batch), None) - self._shaper.centre

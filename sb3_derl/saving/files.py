@@ -14,8 +14,8 @@ import torch as th
 import xxhash
 from filelock import FileLock, Timeout
 
-#: Raise this when stored data changes, and convert the older data where it is read.
-FORMAT_VERSION = 3
+#: Raise this when stored data changes, and add a migration.
+FORMAT_VERSION = 4
 
 _TENSOR = ":tensor:"
 

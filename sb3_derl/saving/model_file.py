@@ -2,38 +2,22 @@
 
 import pickle
 import warnings
-from collections import deque
 from typing import Any, NamedTuple
 
 import cloudpickle
-import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import (
     load_from_zip_file,
-    recursive_getattr,
-    recursive_setattr,
     save_to_zip_file,
 )
-from stable_baselines3.common.utils import check_for_correct_spaces
-from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_derl.common.checks import described, mapping, merged, parameters
-from sb3_derl.learning.config import PLAIN_DQN
 from sb3_derl.saving.files import File, atomic_write, check_stamp, reading, stamp
+from sb3_derl.saving.migrations.models import migrate_model
 
-COUNTERS = ("num_timesteps", "_total_timesteps", "_episode_num", "_current_progress_remaining")
-EPISODE_LOGS = ("ep_info_buffer", "ep_success_buffer")
-#: How a model behaved whose file lacks these settings.
-_BEFORE_THEY_EXISTED = {"noise_correlation": 0.0, "normalize_values": False, **PLAIN_DQN}
 _ARCHITECTURE = ("policy", "policy_kwargs", "use_sde", "use_rms_prop", "explorer_class")
-_OF_THE_PARTS = (
-    "explorer_kwargs",
-    "intrinsic_reward",
-    "intrinsic_reward_kwargs",
-    "scale_inputs",
-    *_BEFORE_THEY_EXISTED,
-)
+#: Other settings without which the saved parts would not fit, or would mean something else.
+_OF_THE_PARTS = ("explorer_kwargs", "intrinsic_reward", "intrinsic_reward_kwargs", "scale_inputs", "normalize_values")
 
 
 class Spaces(NamedTuple):
@@ -92,10 +76,12 @@ def read(
     data = check_stamp(stored, _kind(cls), path)
     if missing := [name for name in data["setting_names"] if name not in data and name not in changes]:
         raise ValueError(f"Could not read {', '.join(missing)} from {path}. Pass a value for each to load().")
-    saved = {name: value for name, value in _BEFORE_THEY_EXISTED.items() if name in parameters(cls)[0]}
-    saved |= {name: data[name] for name in data["setting_names"] if name in data}
-    state = pickle.loads(data["state"])
     found = Spaces(*(data[name] for name in Spaces._fields))
+    saved = {name: data[name] for name in data["setting_names"] if name in data}
+    saved, state = migrate_model(data["format_version"], saved, pickle.loads(data["state"]), found.observation_space)
+    saved = {name: value for name, value in saved.items() if name in parameters(cls)[0] or name in data}
+    if "learning_rate" in {*changes, *(custom_objects or ())}:
+        state["has_automatic_rate"] = False
     return Contents(_changed(saved, changes, path), found, state, tensors, variables or {})
 
 
@@ -112,33 +98,3 @@ def _changed(saved: dict[str, Any], changes: dict[str, Any], path: File) -> dict
                     f"{path} was saved with {prefix}{name}={before[name]!r}, which cannot change to {after[name]!r}"
                 )
     return settings
-
-
-def check_env(env: VecEnv, saved: Spaces) -> None:
-    check_for_correct_spaces(env, saved.observation_space, saved.action_space)
-
-
-def load_parameters(model: BaseAlgorithm, modules: dict[str, Any], given: dict[str, Any], exact_match: bool) -> None:
-    """As SB3's ``set_parameters``. Not all of ``modules`` are attributes, which that would need."""
-    if exact_match and given.keys() != modules.keys():
-        raise ValueError(
-            f"Names of parameters do not match agents' parameters: expected {set(modules)}, got {set(given)}"
-        )
-    for name, state in given.items():
-        try:
-            module = modules.get(name) or recursive_getattr(model, name)
-        except AttributeError as error:
-            raise ValueError(f"Key {name} is an invalid object name.") from error
-        if isinstance(module, th.optim.Optimizer):
-            module.load_state_dict(state)
-        else:
-            module.load_state_dict(state, strict=exact_match)
-
-
-def load_attributes(model: BaseAlgorithm, contents: Contents, stats_window_size: int) -> None:
-    state = contents.state
-    vars(model).update(state["counters"], **state["added_attributes"])
-    for name, entries in state["episode_logs"].items():
-        vars(model)[name] = deque(entries, maxlen=stats_window_size)
-    for name, tensor in contents.variables.items():
-        recursive_setattr(model, f"{name}.data", tensor.data.to(model.device))

@@ -1,6 +1,6 @@
 """Writing a learner as a file of a stock algorithm."""
 
-from importlib.util import module_from_spec, spec_from_file_location
+import inspect
 from typing import Any
 
 from sb3_contrib import MaskablePPO, RecurrentPPO
@@ -17,7 +17,6 @@ from sb3_derl.saving.files import File, atomic_write
 
 
 def export(learner: Learner, path: File, exclude: Any = None, include: Any = None, maskable: bool = False) -> None:
-    """The policy's ``state_dict`` has its normalisations folded in, so the file holds a stock policy."""
     stock: Any = RecurrentPPO if learner.network.is_recurrent else learner.stock
     policy_class = type(learner.policy)
     arguments = learner.exported_arguments()
@@ -27,7 +26,7 @@ def export(learner: Learner, path: File, exclude: Any = None, include: Any = Non
         stock, policy_class = MaskablePPO, MaskableActorCriticPolicy
         arguments["policy_kwargs"] = _maskable_policy_kwargs(learner, arguments["policy_kwargs"])
     if arguments["policy_kwargs"].get("features_extractor_class") is PatchExtractor:
-        arguments["policy_kwargs"]["features_extractor_class"] = _portable_extractor()
+        arguments["policy_kwargs"]["features_extractor_class"] = _PortableExtractor()
     arguments = {name: value for name, value in arguments.items() if name in stock_defaults(stock)}
     algorithm = stock(policy_class, None, device=learner.network.device, _init_setup_model=False, **arguments)
     vars(algorithm).update(learner.exported_attributes())
@@ -35,12 +34,15 @@ def export(learner: Learner, path: File, exclude: Any = None, include: Any = Non
         algorithm.save(file, exclude, include)
 
 
-def _portable_extractor() -> type:
-    """``PatchExtractor`` from a module that cannot be imported, so that SB3's pickle of it holds its code."""
-    spec: Any = spec_from_file_location("exported_patch_extractor", patch_extractor.__file__)
-    module = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module.PatchExtractor
+class _PortableExtractor:
+    """Is pickled as the source of ``PatchExtractor``, and unpickled as that class. Bytecode fits one Python."""
+
+    def __reduce__(self) -> tuple:
+        names = {"__name__": "exported_patch_extractor", "source": inspect.getsource(patch_extractor)}
+        return eval, ("exec(source, globals()) or PatchExtractor", names)
+
+    def __repr__(self) -> str:
+        return "PatchExtractor"
 
 
 def _maskable_policy_kwargs(learner: Learner, given: dict[str, Any]) -> dict[str, Any]:

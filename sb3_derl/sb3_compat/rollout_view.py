@@ -1,19 +1,19 @@
 """An on-policy learner's rollout as SB3's ``rollout_buffer``, for callbacks that read or edit it."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from sb3_contrib.common.recurrent.buffers import RecurrentDictRolloutBuffer, RecurrentRolloutBuffer
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
 from sb3_derl.common.arrays import each, leaves, put, take
 from sb3_derl.common.masks import split_masks
 from sb3_derl.common.returns import Targets
 from sb3_derl.data.rollout import Rollout
-from sb3_derl.learning.config import OnPolicyConfig
-from sb3_derl.learning.networks.actor_critic import ActorCriticNetwork
+from sb3_derl.learning.networks.recurrent import lstm_states
+from sb3_derl.learning.on_policy import OnPolicyLearner
 
 _READ_ONLY = ("observations", "actions", "log_probs", "values", "episode_starts")
 
@@ -26,26 +26,29 @@ def _task(array: np.ndarray) -> np.ndarray:
 class RolloutView:
     """It exists only once someone has asked for it. As in SB3, edits count if they are to the rewards before the
     advantages are computed, or to the advantages or the returns after that.
-
-    :param estimate: gives the learner's targets for a whole rollout, first among its results.
     """
 
-    def __init__(
-        self, config: OnPolicyConfig, network: ActorCriticNetwork, n_envs: int, estimate: Callable[[Rollout], tuple]
-    ) -> None:
-        self._config = config
-        self._network = network
-        self._estimate = estimate
-        policy = network.policy
-        cls = DictRolloutBuffer if isinstance(policy.observation_space, spaces.Dict) else RolloutBuffer
-        self.buffer: Any = cls(1, policy.observation_space, policy.action_space, network.device, n_envs=n_envs)
-        self.buffer.compute_returns_and_advantage = self.compute  # type: ignore[method-assign]
+    def __init__(self, learner: OnPolicyLearner) -> None:
+        self._config = learner.config
+        self._network = learner.network
+        self._estimate = learner.estimate
+        policy, n_envs = learner.policy, learner.algorithm.n_envs
+        is_dict = isinstance(policy.observation_space, spaces.Dict)
+        arguments = [1, policy.observation_space, policy.action_space]
+        cls: type = DictRolloutBuffer if is_dict else RolloutBuffer
+        if self._network.is_recurrent:
+            cls = RecurrentDictRolloutBuffer if is_dict else RecurrentRolloutBuffer
+            arguments.append((1, policy.lstm_actor.num_layers, n_envs, policy.lstm_actor.hidden_size))
+        self.buffer: Any = cls(*arguments, device=self._network.device, n_envs=n_envs)
+        self.buffer.compute_returns_and_advantage = self.compute
         self.begin()
 
     def begin(self) -> None:
         self.buffer.buffer_size = self._config.n_steps
         self.buffer.gamma = self._config.gamma
         self.buffer.gae_lambda = self._config.gae_lambda
+        if self._network.is_recurrent:
+            self.buffer.hidden_state_shape = (self._config.n_steps, *self.buffer.hidden_state_shape[1:])
         self.buffer.reset()
         self._shown: dict[str, Any] = {}
         self._rollout: Rollout | None = None
@@ -59,6 +62,8 @@ class RolloutView:
             rewards[steps.truncated] += self._config.gamma * cut_off
         first = buffer.pos
         for step in range(min(len(rewards), buffer.buffer_size - first)):
+            state = rollout.states.get(self._network.role)
+            memory = {} if state is None else {"lstm_states": lstm_states(state[step], th.device("cpu"))}
             buffer.add(
                 each(np.copy, split_masks(take(steps.observations, step))[0]),
                 steps.actions[step],
@@ -66,6 +71,7 @@ class RolloutView:
                 rollout.episode_starts[step],
                 th.from_numpy(values[step]),
                 th.from_numpy(rollout.log_probs[step]),
+                **memory,
             )
         added = slice(first, buffer.pos)
         for name in (*_READ_ONLY, "rewards"):
@@ -111,3 +117,12 @@ class RolloutView:
         for name, own in [("advantages", targets.advantages), ("returns", _task(targets.returns))]:
             if not np.array_equal(now := self._now(name), self._shown[name]):
                 own[:] = now
+
+
+def view_of(learner: OnPolicyLearner) -> Any:
+    """The learner's view, which is made when first asked for."""
+    if learner.view is None:
+        view = RolloutView(learner)
+        learner.watch_with(view)
+        learner.algorithm.rollout_buffer = view.buffer
+    return learner.view

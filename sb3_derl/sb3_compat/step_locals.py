@@ -11,10 +11,12 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from sb3_derl.algorithms.collector import Collector
+from sb3_derl.common.masks import split_masks
 from sb3_derl.data.rollout import Sequences
 from sb3_derl.exploration.behaviour import Decision
 from sb3_derl.learning.learner import Learner
+from sb3_derl.learning.networks.base import Actor
+from sb3_derl.learning.networks.recurrent import lstm_states
 
 
 class StepLocals(dict):
@@ -25,34 +27,44 @@ class StepLocals(dict):
         self.makers: dict[str, Callable[[], Any]] = {}
         self.made: dict[str, Any] = {}
 
-    def begin_round(self, num_timesteps: int, n_episodes: int) -> None:
-        self._first_timestep = num_timesteps
-        self._first_episode = n_episodes
+    def begin_round(self, model: Any) -> None:
+        self._first_timestep = model.num_timesteps
+        self._first_episode = model._episode_num
 
-    def show_on_policy(
-        self, model: Any, learner: Learner, collector: Collector, decision: Decision, clipped: np.ndarray
+    def show(
+        self, model: Any, learner: Learner, present: Sequences, actor: Actor, decision: Decision, actions: np.ndarray
     ) -> None:
+        """:param present: the step being taken, with the states from before it.
+        :param actor: the main learner's.
+        :param actions: as the environments received them.
+        """
+        steps_taken = (model.num_timesteps - self._first_timestep) // model.n_envs
+        if not learner.is_on_policy:
+            return self._show_off_policy(model, steps_taken, actions)
         self._names = {
-            "actions": decision.actions.reshape(clipped.shape),
-            "clipped_actions": clipped,
-            "n_steps": (model.num_timesteps - self._first_timestep) // model.n_envs - 1,
+            "actions": decision.actions.reshape(actions.shape),
+            "clipped_actions": actions,
+            "n_steps": steps_taken - 1,
             "n_rollout_steps": model.n_steps,
         }
         self.makers = {
             "rollout_buffer": partial(getattr, model, "rollout_buffer"),
-            "obs_tensor": partial(obs_as_tensor, collector.recorder.observations, model.device),
-            "values": partial(self._values, learner, collector.present()),
+            "obs_tensor": partial(obs_as_tensor, split_masks(present.observations)[0], model.device),
+            "values": partial(self._values, learner, present),
             "log_probs": partial(th.as_tensor, decision.log_probs, device=model.device),
         }
+        if actor.state is not None:
+            starts = partial(th.as_tensor, present.episode_starts, dtype=th.float32, device=model.device)
+            self.makers |= {"lstm_states": partial(lstm_states, actor.state, model.device), "episode_starts": starts}
 
-    def show_off_policy(self, model: Any, n_episodes: int, actions: np.ndarray) -> None:
+    def _show_off_policy(self, model: Any, steps_taken: int, actions: np.ndarray) -> None:
         self._names = {
             "actions": actions,
             "train_freq": model.train_freq,
             "learning_starts": model.learning_starts,
             "action_noise": model.action_noise,
-            "num_collected_steps": (model.num_timesteps - self._first_timestep) // model.n_envs,
-            "num_collected_episodes": n_episodes - self._first_episode,
+            "num_collected_steps": steps_taken,
+            "num_collected_episodes": model._episode_num - self._first_episode,
         }
         scale = model.policy.scale_action if isinstance(model.action_space, spaces.Box) else np.copy
         self.makers = {

@@ -78,7 +78,6 @@ class Coverage:
         return 1 - int(np.count_nonzero(self._visits > _RARE)) / self._cells if self._cells else 1.0
 
     def state_dict(self) -> dict[str, Any]:
-        self.catch_up()
         places = np.flatnonzero(self._visits).astype(np.int32)
         return {
             "encoder": self.encoder.state_dict() if self._trains_encoder else None,
@@ -92,8 +91,6 @@ class Coverage:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps = state["steps"]
         self.count = state["count"]
-        if "encoder" not in state:  # version 1.1 had other cells, so only its count goes on
-            return
         if state["encoder"] and self._trains_encoder:
             self.encoder.load_state_dict(state["encoder"])
         self._version = self.encoder.version

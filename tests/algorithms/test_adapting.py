@@ -6,10 +6,8 @@ import torch as th
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
-from sb3_derl import DeA2C, DeDQN, DePPO
+from sb3_derl import DeA2C, DePPO
 from sb3_derl.exploration.correlated_noise import CorrelatedNoise
-from sb3_derl.legacy.payments import Outcome
-from sb3_derl.legacy.standings import Standings
 from tests.helpers import PLAIN, Clock, Noise, vec
 
 
@@ -26,22 +24,6 @@ def test_the_error_that_all_states_share_goes_to_the_bias(changes, value):
     own = {**PLAIN, "exploiter_share": 1, "normalize_values": True, "n_steps": 48, "gamma": 0, "device": "cpu"}
     model = DeA2C("MlpPolicy", Charging(), **sgd | changes, **own).learn(48)
     assert model.policy.predict_values(th.zeros(1, 3)).item() == pytest.approx(value, abs=1e-4)
-
-
-def standings(explorer, exploiter):
-    both = Standings()
-    for returns, exploited in [(explorer, False), (exploiter, True)]:
-        for value in returns * 100:
-            both.add(Outcome(0, 0, value, 1, value > 0), exploited, True)
-        both.add(Outcome(0, 0, 1e9, 1, True), exploited, False)  # a strategy took part
-    return both.share_alone, both.pull
-
-
-def test_the_exploiter_is_left_alone_when_it_earns_and_pulled_when_the_explorer_earns_more():
-    assert standings([0, 0], [0, 0]) == (0, 0)
-    assert standings([0, 1], [1, 1]) == pytest.approx((0.9, 0), abs=1e-3)
-    assert standings([2, 2], [1, 1]) == pytest.approx((0, 0.3))
-    assert standings([1, 1], [0, 0]) == pytest.approx((0, 0.3))
 
 
 @pytest.mark.parametrize("reward", [0.0, 1.0])
@@ -63,34 +45,18 @@ def test_correlated_noise_is_standard_normal_and_starts_anew_with_an_episode():
 
 
 @pytest.mark.parametrize(
-    ("settings", "rates"),
+    ("settings", "rate"),
     [
-        ({}, (5e-3, 1e-2)),
-        ({"explorer_kwargs": {"learning_rate": 0.1}}, (5e-3, 0.1)),
-        ({"explorer_kwargs": {"policy_kwargs": {"net_arch": [512]}}}, (5e-3, 1e-3)),
-        ({"explorer_class": "auto"}, (5e-3, 3e-3)),
-        ({"learning_rate": 0.02}, (0.02, 1e-3)),
-        ({"policy_kwargs": {"net_arch": [64, 128]}}, (7e-4, 1e-3)),
-        ({"policy_kwargs": {"features_extractor_class": FlattenExtractor}}, (7e-4, 1e-3)),
-        ({"use_rms_prop": True}, (7e-4, 1e-3)),
+        ({}, 5e-3),
+        ({"learning_rate": 0.02}, 0.02),
+        ({"policy_kwargs": {"net_arch": [64, 128]}}, 7e-4),
+        ({"policy_kwargs": {"features_extractor_class": FlattenExtractor}}, 7e-4),
+        ({"use_rms_prop": True}, 7e-4),
     ],
 )
-def test_only_a_narrow_mlp_gets_the_quick_rates_and_they_are_saved(settings, rates, tmp_path):
-    DeA2C("MlpPolicy", "CartPole-v1", **{"explorer_class": "a2c", **settings}).save(tmp_path / "model")
-    model = DeA2C.load(tmp_path / "model", make_vec_env("CartPole-v1"))
-    assert (model.exploiter.learning_rate, model.explorer.learning_rate) == rates
-
-
-@pytest.mark.parametrize(
-    ("cls", "given", "kind"),
-    [
-        *((cls, {"ent_coef": 0.1}, "ppo") for cls in (DeA2C, DePPO, DeDQN)),
-        *((cls, {"use_rms_prop": False, "n_steps": 5}, "a2c") for cls in (DeA2C, DePPO, DeDQN)),
-        (DeDQN, {"tau": 0.5}, "dqn"),
-    ],
-)
-def test_the_automatic_explorer_is_a_kind_that_takes_the_given_settings(cls, given, kind):
-    assert cls("MlpPolicy", "CartPole-v1", explorer_kwargs=given).explorer_class == kind
+def test_only_a_narrow_mlp_gets_the_quick_rate_and_it_is_saved(settings, rate, tmp_path):
+    DeA2C("MlpPolicy", "CartPole-v1", **settings).save(tmp_path / "model")
+    assert DeA2C.load(tmp_path / "model", make_vec_env("CartPole-v1")).exploiter.learning_rate == rate
 
 
 @pytest.mark.parametrize(("rate", "last"), [("auto", [1, 1, 1, 2 / 3, 1 / 3]), (1e-3, [1] * 5)])

@@ -45,7 +45,7 @@ def test_each_learner_gets_its_own_reward_and_bootstraps_from_its_own_value():
     for learner, value in [(model.explorer, 100), (model.exploiter, 8)]:
         learner.policy.value_net.weight.data[:], learner.policy.value_net.bias.data[:] = 0, value
     model.learn(3)
-    assert model._explorer.latest.returns[:, 0].tolist() == [10 + 35, 20 + 50, 10 + 50]
+    assert model._method.explorer.latest.returns[:, 0].tolist() == [10 + 35, 20 + 50, 10 + 50]
     assert model._main.latest.returns[:, 0].tolist() == [1 + 2.5, 1 + 4, 1 + 4]
     assert model.ep_info_buffer[0]["r"] == 2
 
@@ -96,7 +96,7 @@ def test_a_constraint_pulls_the_policies_together(cls, actions, side, divergence
             divergence=divergence,
             seed=0,
             explorer_class="a2c",
-            **{**ALGORITHMS[cls], **PLAIN, f"{side}_divergence_coef": coef, "scale_inputs": True},
+            **{**ALGORITHMS[cls], **PLAIN, f"{side}_divergence_coef": coef, "scale_inputs": "auto"},
         )
         other = model.exploiter if side == "explorer" else model.explorer
         head = other.q_net.q_net[-1] if hasattr(other, "q_net") else other.policy.action_net

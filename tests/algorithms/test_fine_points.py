@@ -9,7 +9,7 @@ from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC
 from sb3_derl.common.masks import split_masks
 from sb3_derl.data.rollout import Sequences
 from tests.algorithms.test_habits import Forbidding
-from tests.helpers import ACTION_SPACES, PLAIN, Clock, NextTime, Noise, vec, weights
+from tests.helpers import ACTION_SPACES, PLAIN, Clock, NextTime, Noise, drawn_from, vec, weights
 
 
 @pytest.mark.parametrize("cls", [DeA2C, DePPO, DeDQN])
@@ -17,7 +17,11 @@ def test_with_normalised_values_the_size_of_the_rewards_changes_no_update(cls):
     def trained(unit):
         own = {**PLAIN, "exploiter_share": 1, "imitation_coef": 1, "normalize_values": True, "n_steps": 6}
         own |= {"learning_starts": 0, "train_freq": 3} if cls is DeDQN else {}
-        return weights(cls("MlpPolicy", vec(Clock, reward=unit), seed=0, device="cpu", **own).learn(48).policy)
+        model = cls("MlpPolicy", vec(Clock, reward=unit), seed=0, device="cpu", **own).learn(48)
+        for head in model._main.network.popart.heads:
+            for parameter in head.parameters():
+                parameter.data /= unit
+        return weights(model.policy)
 
     for unit in (2**10, 2**-10):
         th.testing.assert_close(trained(unit), trained(1.0))
@@ -36,15 +40,18 @@ def test_sac_imitates_by_how_far_a_return_beat_the_value_without_entropy():
 
 def test_an_n_step_return_bootstraps_under_the_mask_of_its_last_state():
     env = vec(Forbidding, action_space=spaces.Discrete(6))
-    replay = DeDQN("MlpPolicy", env, use_masking=True, learning_starts=999, train_freq=9).learn(18)._replay
-    states, masks = split_masks(replay.sample(100, 3, 0.9, np.random.default_rng(0)).last_observations)
+    replay = DeDQN("MlpPolicy", env, use_masking=True, learning_starts=999, train_freq=9).learn(18)._method.replay
+    states, masks = split_masks(drawn_from(replay, 100, 3, 0.9).last_observations)
     assert (masks == ((np.arange(6) + states.reshape(-1, 1)) % 2 == 0)).all()
 
 
 def test_the_exploiters_priorities_do_not_choose_the_explorers_steps():
     model = DeDQN("MlpPolicy", vec(Noise), prioritized_replay=True, explorer_class="dqn", learning_starts=999).learn(40)
-    model._replay.priorities.set(np.arange(40), np.eye(40)[7])
-    assert [set(learner.sample(2000).rows) for learner in (model._main, model._explorer)] == [{7}, set(range(40))]
+    model._method.replay.current_notes().priorities.set(np.arange(40), np.eye(40)[7])
+    assert [set(learner.sample(2000).rows) for learner in (model._main, model._method.explorer)] == [
+        {7},
+        set(range(40)),
+    ]
 
 
 @pytest.mark.parametrize(("extrinsic_coef", "share", "expected"), [(1, 0.5, 2), ("auto", 0.5, 0), ("auto", 0, 2)])
@@ -53,5 +60,5 @@ def test_the_automatic_weight_gives_nothing_for_a_constant_bonus(extrinsic_coef,
     model = DeA2C("MlpPolicy", Clock(1, reward=2.0), intrinsic_reward=NextTime, **own | {"exploiter_share": share})
     for learner in (model.explorer, model.exploiter):
         learner.policy.action_net.weight.data[:] = 0  # so that no step needs a correction
-    model.learn(4)
-    assert model._explorer.latest.returns == pytest.approx(expected, abs=1e-6)
+    model.learn(40)
+    assert model._method.explorer.latest.returns == pytest.approx(expected, abs=1e-6)

@@ -48,7 +48,7 @@ def layout(value):
 
 def after_training(cls, callback=None, reward=0.0, **kwargs):
     model = quick(cls, vec(Clock, reward=reward, truncate=True), device="cpu", **kwargs).learn(120, callback)
-    return th.cat([weights(learner.policy) for learner in model._learners.values()])
+    return th.cat([weights(learner.policy) for learner in model._parts.learners.values()])
 
 
 @every_algorithm
@@ -289,7 +289,7 @@ def test_actions_bounded_by_the_largest_float(cls):
 
 def test_very_many_actions():
     model = quick(DeA2C, vec(Clock, action_space=spaces.Discrete(100_000))).learn(60)
-    assert not model._behaviour.strategies[-1].is_on and model._latest.log_probs.min() == pytest.approx(
+    assert not model._method.behaviour.strategies[-1].is_on and model._method.latest.log_probs.min() == pytest.approx(
         -np.log(100_000), abs=0.5
     )
 
@@ -317,8 +317,8 @@ def test_kept_episodes_have_a_cap_in_bytes(monkeypatch):
     assert episodes.steps_kept(space, 400) * 400 * 4000 * 4 <= 192 * 2**20
     monkeypatch.setattr(episodes, "_EPISODE_BYTES", 20 * 4000)
     model = quick(DeA2C, vec(Noise, observation_space=space, length=100), imitation_coef=1).learn(380)
-    assert [len(kept.actions) for kept in model._imitation.kept] == [20, 20]
-    assert all(len(episode.pieces) <= 5 for episode in model._episodes._open)
+    assert [len(kept.actions) for kept in model._method.imitation.kept] == [20, 20]
+    assert all(len(episode.pieces) <= 5 for episode in model._method._episodes._open)
 
 
 class Forbidding(gym.Env):

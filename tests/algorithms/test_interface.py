@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
-from stable_baselines3 import A2C, DQN, PPO, TD3
+from stable_baselines3 import DQN, PPO, TD3
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
@@ -54,7 +54,7 @@ def quick(cls, env, policy="MlpPolicy", **kwargs):
 
 
 def assert_trains(model, steps=80):
-    learners = model._learners.values()
+    learners = model._parts.learners.values()
     before = [weights(learner.policy) for learner in learners]
     model.learn(steps)
     # An on-policy explorer waits for a rollout of its own episodes.
@@ -167,10 +167,6 @@ def test_stock_arguments_configure_the_exploiter_and_some_are_inherited():
     assert isinstance(DeDQN("MlpPolicy", Noise()).exploiter, DQN)
 
 
-def test_settings_that_only_a2c_has_still_choose_an_a2c_explorer():
-    assert isinstance(DePPO("MlpPolicy", Noise(), explorer_kwargs={"use_rms_prop": True}).explorer, A2C)
-
-
 def test_a_policy_class_of_the_users_own(tmp_path):
     class Fixed(ActorCriticCnnPolicy):
         def __init__(self, *args, **kwargs):
@@ -204,7 +200,7 @@ def test_schedules_reach_both_learners_and_the_bonus():
         learning_rate=left,
         explorer_kwargs={"learning_rate": left, "n_steps": 20},
         intrinsic_coef=left,
-        exploiter_share=0.5,
+        exploiter_share=0,
     )
     logs = model.learn(80, StopHalfWay()).logger.name_to_value
     assert (logs["train/learning_rate"], logs["explorer/learning_rate"], model.num_timesteps) == (0.5, 0.5, 42)
@@ -254,7 +250,7 @@ def test_meaningless_arguments_give_one_warning():
         ({"learning_rat": 1}, "Did you mean 'learning_rate'"),
         ({"explorer_kwargs": {"ent_coeff": 1}}, "Did you mean 'ent_coef'"),
         ({"explorer_kwargs": {"policy_kwargs": {"net_arc": []}}}, "Did you mean 'net_arch'"),
-        ({"intrinsic_reward_kwargs": {"incremnt": 1}}, "Did you mean 'increment'"),
+        ({"intrinsic_reward_kwargs": {"n_grid": 1}}, "Did you mean 'n_grids'"),
         ({"correction": "vtrce"}, "Did you mean 'vtrace'"),
         ({"divergence": "js"}, "Valid: kl, mmd"),
         ({"explorer_class": TD3}, "explorer_class"),

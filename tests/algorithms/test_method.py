@@ -158,7 +158,7 @@ def test_in_any_units_the_treasure_is_learned_and_not_the_coin(cls, units):
 
 def test_one_success_is_learned_and_kept_with_no_more_exploring():
     model = DePPO("MlpPolicy", make_vec_env("DeepSea-14-v0", 4, seed=0), seed=0)
-    while (model._imitation.best_return or 0) < 0.9:
+    while (model._method.imitation.best_return or 0) < 0.9:
         model.learn(512, reset_num_timesteps=False)
     model.exploiter_share, model.frontier_share, model.repeat_prob = 1, 0, 0
     for _ in range(2):
@@ -174,7 +174,7 @@ def test_one_success_is_not_learned_by_heart_from_its_noise():
 
 def test_a_return_that_the_values_never_reach_is_put_down_to_luck():
     model = DePPO("MlpPolicy", Clock(1), seed=0, **STILL).learn(1)
-    imitation = model._imitation
+    imitation = model._method.imitation
     imitation.kept.clear()
     steps = {"observations": np.zeros((1, 1), np.float32), "actions": np.zeros(1, int), "rewards": np.float32([1])}
     episode = SimpleNamespace(task_return=1.0, length=1, cut_off_at=None, **steps)
@@ -238,7 +238,7 @@ def test_the_exploiters_values_are_its_own_policys_though_the_explorer_acts():
     ("settings", "expected"),
     [
         ({"action_gap_coef": 0}, [0.5, 1.5]),
-        ({"action_gap_coef": 0.5, "normalize_values": False}, [0.5 - 0.5 * 1, 1.5]),  # the gap of 1.5 counts as 1
+        ({}, [0.5, 1.5]),
         # Uncut, action 0 is always followed by the explorer's, and action 1 in one episode of six.
         ({"n_steps": 5}, [0.5 * 0.2, 1 + 0.5 * (5 / 6 + 0.2 / 6)]),
     ],
@@ -259,17 +259,9 @@ def test_dedqns_values_are_those_of_its_greedy_policy_unless_n_steps_is_given(se
     assert values == pytest.approx(expected, abs=0.04)
 
 
-@pytest.mark.parametrize(("settings", "coef"), [({}, 0.9), ({"n_steps": 3}, 0), ({"action_gap_coef": 0.5}, 0.5)])
+@pytest.mark.parametrize(("settings", "coef"), [({}, 0.5), ({"n_steps": 3}, 0), ({"action_gap_coef": 0.8}, 0.8)])
 def test_action_gaps_are_widened_unless_dqns_own_targets_are_asked_for(settings, coef):
     assert DeDQN("MlpPolicy", vec(TwoChoices), **settings).action_gap_coef == coef
-
-
-def test_an_action_gap_counts_up_to_the_values_scale():
-    model = DeDQN("MlpPolicy", vec(TwoChoices, 8), 0.0, seed=0, **PLAIN | {"normalize_values": False}).learn(200)
-    head, sample = model.policy.q_net_target.q_net[-1], model._main.sample(100)
-    for gap, counted in [(0.25, 0.25), (3, 1)]:
-        head.weight.data[:], head.bias.data[:] = 0, th.tensor([2.0 - gap, 2])
-        assert model._main._action_gaps(sample).tolist() == (counted * (sample.actions.ravel() == 0)).tolist()
 
 
 def test_dedqns_exploiter_takes_random_actions_in_training_only():

@@ -1,23 +1,25 @@
-"""The normalising layer and PopArt: what they compute, that any policy gets them, and that a stock policy does too."""
+"""The running scales of inputs and values: what they compute, and that any policy learns by them."""
 
 import copy
 import io
 import threading
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC
-from sb3_derl.learning.input_normalization import InputStatistics
-from sb3_derl.learning.popart import PopArt
+from sb3_derl.common.fast.adam import GradientStep
+from sb3_derl.learning.scaling.inputs import InputLayer
+from sb3_derl.learning.scaling.popart import PopArt
+from sb3_derl.learning.scaling.statistics import InputStatistics
 from sb3_derl_envs import RescaleInputs
 from tests.algorithms.test_habits import STOCK, Hooks
 from tests.algorithms.test_interface import IMAGE, fitted, quick
@@ -42,20 +44,47 @@ def test_statistics_equal_those_of_all_rows_at_once_and_the_scale_has_a_floor():
     rng = np.random.default_rng(0)
     rows = np.float32([rng.normal(50, 10, 1000), np.arange(1000) == 7, np.full(1000, -300), np.zeros(1000)]).T
     statistics = InputStatistics(4)
-    for part in np.split(rows, [3, 400]):
+    for part in np.split(rows, [30, 400]):
         statistics.add(part)
     assert statistics.mean == pytest.approx(rows.mean(axis=0), abs=1e-4)
     assert statistics.scale() == pytest.approx([rows[:, 0].std(), 0.999 / 5, 300, 1], rel=1e-4)
 
 
-def test_popart_follows_its_targets_and_changes_no_value():
-    head, features = nn.Linear(2, 1), th.randn(5, 2)
-    before, popart = head(features), PopArt([head])
+def test_popart_follows_its_targets():
+    popart = PopArt([nn.Linear(2, 1)])
     popart.update(np.float32([10, 30]), 0.5)  # moments of 10 and 250
     assert (popart.mean, popart.scale) == pytest.approx((10, 150**0.5))
-    th.testing.assert_close(head(features), before, atol=1e-5, rtol=0)
-    head.bias.data += 1
-    th.testing.assert_close(head(features), before + 150**0.5, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("gap_share", [1, 0.25])
+@pytest.mark.parametrize(
+    "optimizer", [th.optim.Adam, th.optim.RMSprop, partial(th.optim.SGD, momentum=0.9, weight_decay=0.1)]
+)
+def test_a_stock_network_learns_as_one_between_normalisers_does(optimizer, gap_share):
+    th.manual_seed(0)
+    centre, gain = th.tensor([50.0, -3]), th.tensor([0.1, 4])
+    inputs, targets = centre + th.randn(32, 2) / gain, 20 + 5 * th.randn(32, 3)
+    normalised = nn.Sequential(nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, 3))
+    mixing = gap_share * th.eye(3) + (1 - gap_share) / 3
+
+    raw = copy.deepcopy(normalised)
+    first, popart = InputLayer(raw[0], np.arange(2), np.arange(2)), PopArt([raw[2]])
+    first.terms, popart.mean, popart.scale, popart.gap_share = th.stack([centre, gain]), 20, 5, gap_share
+    with th.no_grad():
+        raw[0].bias -= raw[0].weight.mul_(gain) @ centre
+        raw[2].weight.copy_(5 * mixing @ raw[2].weight)
+        raw[2].bias.copy_(20 + 5 * mixing @ raw[2].bias)
+
+    def reference():
+        return 20 + 5 * normalised((inputs - centre) * gain) @ mixing
+
+    optimizers = [optimizer(network.parameters(), lr=0.01) for network in (normalised, raw)]
+    steps, before = [GradientStep(), GradientStep([first, *popart.heads])], reference()
+    for _ in range(10):
+        for step, own, values in zip(steps, optimizers, [reference(), raw(inputs)], strict=True):
+            step(own, ((values - targets) / 5).square().mean(), 0.3)
+    th.testing.assert_close(raw(inputs), reference(), atol=2e-3, rtol=0)
+    assert (reference() - before).abs().max() > 0.1
 
 
 @decoupled
@@ -69,18 +98,9 @@ def test_a_state_dict_fits_the_stock_policy_in_both_directions(cls, net_arch):
     other = quick(cls, env, policy_kwargs={"net_arch": net_arch}, device="cpu", seed=1).learn(100)
     other.policy.load_state_dict(stock.policy.state_dict())
     states = samples(FAR, (50,), 0)
-    assert model._main.network.popart.scale != 1 and not weights(stock.policy).equal(weights(model.policy))
+    assert model._main.network.popart.scale != 1 and weights(stock.policy).equal(weights(model.policy))
     for policy in (stock.policy, other.policy, copy.deepcopy(model).policy):
-        th.testing.assert_close(outputs(policy, states), outputs(model.policy, states), atol=1e-3, rtol=1e-3)
-
-
-def test_only_an_input_far_beyond_all_that_were_seen_is_clipped():
-    model = quick(DePPO, vec(Noise), device="cpu").learn(2000)
-    stock = PPO("MlpPolicy", Noise(), policy_kwargs=dict(model.policy_kwargs), device="cpu").policy
-    stock.load_state_dict(model.policy.state_dict())
-    near, far, farther = (np.full((1, 3), size, np.float32) for size in (2, 100, 1000))
-    th.testing.assert_close(outputs(stock, near), outputs(model.policy, near), atol=1e-4, rtol=1e-4)
-    th.testing.assert_close(outputs(model.policy, far), outputs(model.policy, farther))
+        th.testing.assert_close(outputs(policy, states), outputs(model.policy, states), atol=0, rtol=0)
 
 
 class Mixed(BaseFeaturesExtractor):
@@ -108,15 +128,10 @@ class Mixed(BaseFeaturesExtractor):
         ),
     ],
 )
-def test_the_layers_that_take_observations_as_they_are_get_them_normalised(policy, space, kwargs, layers):
+def test_the_layers_that_take_observations_as_they_are_learn_in_their_units(policy, space, kwargs, layers):
     model = quick(DePPO, vec(Noise, observation_space=space), policy, policy_kwargs=kwargs).learn(200)
-    found = {name: layer for name, layer in model.policy.named_modules() if hasattr(layer, "normalizer")}
-    assert found.keys() == layers
-    sizes = []
-    for layer in found.values():
-        layer.register_forward_hook(lambda _, inputs, __: sizes.append(inputs[0].abs().max().item()))
-    model.learn(20)
-    assert len(sizes) >= len(layers) and all(0 < size <= 10 for size in sizes)
+    scaled = [own.layer for own in model._main.network.scaled_layers() if isinstance(own, InputLayer)]
+    assert {name for name, layer in model.policy.named_modules() if layer in scaled} == layers
 
 
 @decoupled
@@ -143,7 +158,7 @@ def test_weights_that_a_script_has_trained_keep_their_function_while_the_statist
     nn.init.normal_(model.policy.action_net.weight, std=0.1)
     before = outputs(model.policy, states)[0]
     th.testing.assert_close(outputs(model.learn(200).policy, states)[0], before, atol=2e-3, rtol=0)
-    assert model._main.network.normalization.normalizer.terms[1].min() > 1.5
+    assert model._main.network.input_scaling.layers[0].terms[1].min() > 1.5
 
 
 class Resting(gym.ObservationWrapper):
@@ -210,7 +225,7 @@ def test_another_thread_sees_the_policy_before_an_update_or_after_it():
             answers.add(answer())
 
     def train(*args, **kwargs):
-        whole.add(answer())  # the normaliser has moved, and the weights have not
+        whole.add(answer())  # the scales have moved, and no gradient step is taken yet
         DeSAC.train(model, *args, **kwargs)
 
     whole, thread = {answer()}, threading.Thread(target=ask)

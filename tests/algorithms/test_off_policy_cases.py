@@ -34,7 +34,7 @@ class WithDemonstrations(ReplayBuffer):
 def test_a_learner_learns_from_whatever_sample_returns(cls):
     coefs = {"intrinsic_reward": NextTime, "intrinsic_coef": 10, "learning_starts": 0}
     model = on_a_clock(cls, replay_buffer_class=WithDemonstrations, **coefs).learn(24)
-    for learner, paid in [(model._main, 8), (model._explorer, 8 + 710)]:
+    for learner, paid in [(model._main, 8), (model._method.explorer, 8 + 710)]:
         sample = learner.sample(10)
         assert (sample.observations[5:] == 70).all() and (sample.actions[5:] == (2 if cls is DeDQN else 0.5)).all()
         assert (sample.returns[5:] == paid).all() and not sample.last_discounts[5:].any()
@@ -204,17 +204,6 @@ def test_no_illegal_actions_value_enters_a_target_at_a_time_limit(buffer):
     legal = (np.arange(6) + states.reshape(-1, 1)) % 2 == 0
     counts = sample.last_discounts > 0
     assert counts.mean() > 0.5 and (masks == legal)[counts].all() and not sample.weights[~counts].any()
-
-
-@pytest.mark.parametrize("buffer", [None, Own])
-def test_no_illegal_actions_value_enters_an_action_gap(buffer):
-    env = gym.wrappers.TimeLimit(Forbidding(spaces.Discrete(6)), 3)
-    model = DeDQN("MlpPolicy", env, use_masking=True, learning_starts=999, replay_buffer_class=buffer, **KINDS[DeDQN])
-    head = model.learn(60).policy.q_net_target.q_net[-1]
-    # In a state where the odd actions are the legal ones, all of those have the same value.
-    head.weight.data[:], head.bias.data[:] = 0, th.tensor([9.0, 0, 9, 0, 9, 0])
-    sample = model._main.sample(500)
-    assert (sample.actions % 2).any() and not model._main._action_gaps(sample).any()
 
 
 @pytest.mark.parametrize("name", sorted({*REWARDS} - {"hash_count", "episodic_count", "ride", "curiosity_bottleneck"}))

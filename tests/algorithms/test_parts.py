@@ -11,12 +11,21 @@ from sb3_derl import DeA2C, DeDQN
 from sb3_derl.common.spaces import Keys
 from sb3_derl.data.episodes import EpisodeLog
 from sb3_derl.data.priorities import SumTree
-from sb3_derl.data.rollout import Sequences
-from sb3_derl.data.storage_view import StorageView
 from sb3_derl.data.transitions import take_steps
 from sb3_derl.exploration.frontier import Frontier
-from sb3_derl.legacy.best_episodes import BestEpisodes
-from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, PLAIN, Clock, Noise, random_transitions, samples, vec, walk
+from sb3_derl.saving.replay_file import replay_state
+from tests.helpers import (
+    ACTION_SPACES,
+    OBSERVATION_SPACES,
+    PLAIN,
+    Clock,
+    Noise,
+    drawn_from,
+    random_transitions,
+    samples,
+    vec,
+    walk,
+)
 
 STATES, ACTIONS = spaces.Discrete(2000), spaces.Discrete(2)
 KEYS = Keys(STATES)
@@ -63,7 +72,7 @@ def test_behaviour_probabilities_are_those_of_whoever_acted(options):
     )
     for learner, logits in [(model.explorer, [0.0, 0, 0]), (model.exploiter, [np.log(8), 0, 0])]:
         learner.policy.action_net.weight.data[:], learner.policy.action_net.bias.data[:] = 0, th.tensor(logits)
-    rollout = model.learn(4000)._latest
+    rollout = model.learn(4000)._method.latest
     probabilities, actions = np.exp(rollout.log_probs).reshape(400, 10), rollout.steps.actions.reshape(400, 10)
     others = ~np.isclose(probabilities, 1 / 3)
     if "exploiter_share" in options:
@@ -78,10 +87,12 @@ def test_behaviour_probabilities_are_those_of_whoever_acted(options):
 def test_n_step_samples_equal_a_naive_loop_also_after_wrapping_round():
     steps = random_transitions(STATES, ACTIONS, (50, 3))
     steps.observations[:] = np.arange(150).reshape(50, 3)
-    replay = DeDQN("MlpPolicy", vec(Noise, 3, observation_space=STATES, action_space=ACTIONS), buffer_size=60)._replay
+    replay = DeDQN(
+        "MlpPolicy", vec(Noise, 3, observation_space=STATES, action_space=ACTIONS), buffer_size=60
+    )._method.replay
     for start in range(0, 50, 7):
         replay.add(take_steps(steps, slice(start, start + 7)), [])
-    sample = replay.sample(600, 4, 0.5, np.random.default_rng(0))
+    sample = drawn_from(replay, 600, 4, 0.5)
     assert set(sample.observations.ravel()) == set(range(90, 150))
     for row, state in enumerate(sample.observations.ravel()):
         (first, env), total = divmod(state, 3), 0
@@ -103,14 +114,14 @@ def test_the_sum_tree_draws_in_proportion():
 
 def test_no_return_runs_across_a_reset():
     model = DeDQN("MlpPolicy", Clock(50), train_freq=4, **PLAIN).learn(4).learn(4)
-    assert model._replay.state()["truncated"][:, 0].tolist() == [False] * 3 + [True] + [False] * 4
+    assert replay_state(model._method.replay)["truncated"][:, 0].tolist() == [False] * 3 + [True] + [False] * 4
 
 
 def test_replay_is_raw_under_vec_normalize_unless_frames_are_stacked_after_it():
     model = DeDQN("MlpPolicy", VecNormalize(vec(Clock, reward=2.0), clip_obs=0.5), learning_starts=0).learn(20)
     assert model.replay_buffer.next_observations[:3, 0, 0].tolist() == [1, 2, 3]
     assert (model.replay_buffer.rewards[:10] == 2).all()
-    assert model._storage.normalize_obs(np.float32([[99]])) == 0.5
+    assert model._method.storage.normalize_obs(np.float32([[99]])) == 0.5
     stacked = DeDQN("MlpPolicy", VecFrameStack(VecNormalize(vec(Clock), clip_obs=0.5), 2), learning_starts=0).learn(20)
     assert stacked.replay_buffer.next_observations[2, 0].tolist() == [0.5, 0.5]
 
@@ -127,93 +138,15 @@ def test_episodes_are_put_together_and_long_ones_keep_their_end():
     assert long.observations.tolist() == list(range(504, 1504)) and not long.is_whole
 
 
-def test_imitation_keeps_the_best_bootstraps_time_limits_and_expires():
-    steps = walk(range(13), dones=[1, 3, 5, 7, 9])
-    steps.rewards[1::2, 0], steps.truncated[11] = [1, 5, 2, 4, 0, 3], True
-    best, rng = BestEpisodes(StorageView(None, STATES), KEYS), np.random.default_rng(0)
-    for episode in episodes(steps):
-        best.add(episode, 20)
-    returns = {}
-    for _ in range(20):
-        examples = best.sample(0.5, rng)
-        returns.update(zip(examples.observations.tolist(), examples.returns(lambda states: states * 10.0), strict=True))
-    assert returns == {2: 2.5, 3: 5, 6: 2, 7: 4, 4: 1, 5: 2, 10: 1.5 + 30, 11: 3 + 60}
-    assert best.sample(0.5, rng) is None
+@pytest.fixture
+def no_replays(monkeypatch):
+    monkeypatch.setattr("sb3_derl.exploration.frontier.REPLAYS", 0)
 
 
-@pytest.mark.parametrize(("start", "actions", "stops"), [(0, [1, 0], True), (0, [1, 1], False), (7, [1, 0], False)])
-def test_imitation_stops_when_the_same_actions_earn_less(start, actions, stops):
-    lucky, best = walk([0, 1, 2], dones=[1], actions=[1, 0]), BestEpisodes(StorageView(None, STATES), KEYS)
-    lucky.rewards[1] = 1
-    for steps in [lucky] * 4 + [walk([start, 1, 3], dones=[1], actions=actions)]:
-        best.add(*episodes(steps), 20)
-    assert (best.sample(0.5, np.random.default_rng(0)) is None) == stops
-
-
-@pytest.mark.parametrize(("strays", "stops"), [(1, False), (5, True)])
-def test_imitation_stops_when_the_same_actions_often_lead_elsewhere(strays, stops):
-    best = BestEpisodes(StorageView(None, STATES), KEYS)
-    record = walk([7, 1, 3], dones=[1])  # which none of the others equals
-    record.rewards[1] = 1
-    best.add(*episodes(record), 20)
-    for middle in [1] * 4 + ([2] * strays + [1] * (10 - strays)) * 3:
-        best.add(*episodes(walk([0, middle, 3], dones=[1])), 20)
-    assert (best.sample(0.5, np.random.default_rng(0)) is None) == stops
-
-
-def test_imitation_rests_while_most_episodes_equal_the_best():
-    best, imitates = BestEpisodes(StorageView(None, STATES), KEYS), []
-    for start, reward in enumerate([1] * 15 + [0] + [1] * 3 + [2]):
-        steps = walk([start % 8, 1, 3], dones=[1], actions=[reward % 2, 0])
-        steps.rewards[1] = reward
-        best.add(*episodes(steps), 100)
-        imitates.append(best.sample(0.5, np.random.default_rng(0)) is not None)
-    # 1 - 0.95 ** 14 is the first share over a half. One failure takes it back under, and a new record to 0.
-    assert imitates == [True] * 14 + [False, True, False, False, False, True]
-
-
-def test_a_rest_spends_none_of_imitations_steps():
-    best, rng = BestEpisodes(StorageView(None, STATES), KEYS), np.random.default_rng(0)
-
-    def imitated_after(reward, times):
-        steps = walk([0, 1, 3], dones=[1], actions=[reward, 0])
-        steps.rewards[1] = reward
-        for start in range(times):
-            steps.observations[0] = start % 8
-            best.add(*episodes(steps), 5)
-        return sum(best.sample(0.5, rng) is not None for _ in range(9))
-
-    assert [imitated_after(1, 20), imitated_after(0, 10)] == [0, 5]
-
-
-@pytest.mark.parametrize("cls", [DeA2C, DeDQN])
-def test_scale_inputs_starts_from_the_network_that_unit_bounds_would_give(cls):
-    bounds = np.float32([0.1, 20, np.inf])
-    scaled, plain = (
-        cls(
-            "MlpPolicy",
-            Noise(spaces.Box(-bounds / 2, bounds)),
-            scale_inputs=scale,
-            normalize_values=False,
-            seed=0,
-            device="cpu",
-        )
-        for scale in (True, False)
-    )
-    states = np.random.default_rng(0).standard_normal((5, 3), np.float32)
-
-    def policy(learner, observations):
-        return learner.network.distribution(learner.network.inputs(Sequences(observations)))
-
-    for role, learner in scaled._learners.items():
-        th.testing.assert_close(
-            policy(learner, states * np.float32([0.1, 20, 1])), policy(plain._learners[role], states)
-        )
-
-
+@pytest.mark.usefixtures("no_replays")
 def test_the_frontier_leads_to_each_untried_action_until_it_is_tried():
     model = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)
-    frontier = Frontier(model._config, KEYS, ACTIONS, 1, model._random, replays=0)
+    frontier = Frontier(model._config, KEYS, ACTIONS, 1, model._random)
     (episode,) = episodes(walk([0, 1, 2, 3], dones=[2], actions=[1, 0, 1]))
     frontier.see(episode)
     assert frontier.route(episode.start_key(KEYS)) == []  # the first state has yet to recur
@@ -223,9 +156,10 @@ def test_the_frontier_leads_to_each_untried_action_until_it_is_tried():
     assert set(routes) == {(0,), (1, 0, 0), ()} and routes[-1] == ()
 
 
+@pytest.mark.usefixtures("no_replays")
 def test_half_of_the_frontiers_attempts_leave_out_a_routes_loops_also_after_loading():
     model = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)
-    frontier, loaded = (Frontier(model._config, KEYS, ACTIONS, 1, model._random, replays=0) for _ in range(2))
+    frontier, loaded = (Frontier(model._config, KEYS, ACTIONS, 1, model._random) for _ in range(2))
     # Both actions are tried in every state but 3. The way there passes 0 twice, and 1 three times.
     (episode,) = episodes(walk([0, 0, 1, 2, 1, 2, 1, 3, 4], dones=[7], actions=[0, 1, 0, 0, 0, 1, 1, 0]))
     frontier.see(episode)
@@ -236,12 +170,11 @@ def test_half_of_the_frontiers_attempts_leave_out_a_routes_loops_also_after_load
 
 
 @pytest.mark.parametrize(("history", "expected"), [(1, set()), (3, {(0, 1, 0, 1, 1)})])
-def test_with_a_history_the_frontier_tells_apart_places_that_look_alike(history, expected):
+@pytest.mark.usefixtures("no_replays")
+def test_with_a_history_the_frontier_tells_apart_places_that_look_alike(history, expected, monkeypatch):
+    monkeypatch.setattr("sb3_derl.exploration.frontier.SHORTCUTS", 0)
     model = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)
-    frontier, loaded = (
-        Frontier(model._config, KEYS, ACTIONS, 1, model._random, replays=0, shortcuts=0, history=history)
-        for _ in range(2)
-    )
+    frontier, loaded = (Frontier(model._config, KEYS, ACTIONS, 1, model._random, history=history) for _ in range(2))
     # Action 0 stands still and action 1 goes on. The third place looks like the first, and has an untried action.
     (episode,) = episodes(walk([0, 0, 1, 1, 0, 0], dones=[4], actions=[0, 1, 0, 1, 0]))
     frontier.see(episode)
@@ -252,12 +185,13 @@ def test_with_a_history_the_frontier_tells_apart_places_that_look_alike(history,
 
 @pytest.mark.parametrize(("policy", "history"), [("MlpPolicy", 1), ("MlpLstmPolicy", 3)])
 def test_only_a_policy_with_memory_gives_the_frontier_a_history(policy, history):
-    assert DeA2C(policy, Noise(STATES, ACTIONS))._frontier._history == history
+    assert DeA2C(policy, Noise(STATES, ACTIONS))._method.frontier._history == history
 
 
-def test_the_frontier_plays_a_new_best_episode_again_also_after_loading():
+def test_the_frontier_plays_a_new_best_episode_again_also_after_loading(monkeypatch):
+    monkeypatch.setattr("sb3_derl.exploration.frontier.REPLAYS", 3)
     model = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)
-    frontier, loaded = (Frontier(model._config, KEYS, ACTIONS, 1, model._random, replays=3) for _ in range(2))
+    frontier, loaded = (Frontier(model._config, KEYS, ACTIONS, 1, model._random) for _ in range(2))
     best, worse = (episodes(walk([start, 1, 2], dones=[1], actions=[1, start]))[0] for start in (0, 1))
     best.task_return = 1.0
     frontier.see(best)

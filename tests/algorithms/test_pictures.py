@@ -38,10 +38,10 @@ def test_stock_ppo_acts_as_the_exploiter_does_on_stacked_frames(policy, space, t
 )
 def test_a_rollout_in_parts_gives_the_targets_of_the_whole(policy, space, monkeypatch):
     model = trained(policy, space)
-    whole = model._main.estimate(model._latest)
+    whole = model._main.estimate(model._method.latest)
     monkeypatch.setattr(rollout, "_PART_BYTES", 2**14)
-    assert model._latest.n_parts > 3
-    in_parts = model._main.estimate(model._latest)
+    assert model._method.latest.n_parts > 3
+    in_parts = model._main.estimate(model._method.latest)
     for own, expected in zip([*in_parts[0], *in_parts[1:]], [*whole[0], *whole[1:]], strict=True):
         assert np.ptp(whole[2]) > 1e-4
         np.testing.assert_allclose(own, expected, rtol=1e-4, atol=1e-6)

@@ -74,12 +74,12 @@ def test_each_learner_remembers_its_own_episode_whoever_acts_and_bootstraps_from
     model = DeA2C(
         "MlpLstmPolicy", env, policy_kwargs=SMALL | kind, explorer_kwargs=still, device="cpu", seed=0, **still, **mixed
     )
-    seen = {role: [] for role in model._learners}
-    for role, learner in model._learners.items():
+    seen = {role: [] for role in model._parts.learners}
+    for role, learner in model._parts.learners.items():
         nn.init.normal_(learner.policy.action_net.weight)
         learner.update = lambda own=learner, role=role: seen[role].append((r := own.take_rollout(), own.estimate(r)))
     model.learn(120)
-    for role, learner in model._learners.items():
+    for role, learner in model._parts.learners.items():
         rollouts, estimates = zip(*seen[role], strict=True)
         steps = join_rollouts(rollouts).steps
         assert join_rollouts(rollouts).is_scripted.any() and steps.truncated.any()
@@ -106,7 +106,7 @@ def test_a_minibatch_starts_from_the_state_at_its_first_step(n_steps, batch_size
 def test_the_shortcuts_train_as_the_plain_way_does(cls, monkeypatch):
     model = quick(cls, vec(Noise), "MlpLstmPolicy", policy_kwargs=SMALL, device="cpu").learn(100)
     network, results = model._main.network, []
-    batch = model._main.make_batch(model._latest)
+    batch = model._main.make_batch(model._method.latest)
     for plain in "01":
         monkeypatch.setenv("SB3_DERL_PLAIN", plain)
         network.inspect()

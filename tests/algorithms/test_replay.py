@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_derl import DeDQN, DeSAC
 from sb3_derl.rewards import IntrinsicReward
-from tests.helpers import ACTION_SPACES, PLAIN, Clock, NextTime, vec
+from tests.helpers import ACTION_SPACES, PLAIN, Clock, NextTime, drawn_from, vec
 
 KINDS = {DeDQN: {"explorer_class": "dqn"}, DeSAC: {}}
 both = pytest.mark.parametrize("cls", KINDS)
@@ -25,7 +25,7 @@ def on_a_clock(cls, wrap=lambda env: env, n_envs=2, length=3, **kwargs):
 
 def learned_returns(model, learner):
     """For each time on the clock, the return that the learner is handed."""
-    learner = model._main if learner is model.exploiter else model._explorer
+    learner = model._main if learner is model.exploiter else model._method.explorer
     sample = learner.sample(200)
     times = model.replay_buffer.observations.reshape(-1, *model.replay_buffer.obs_shape)[sample.rows, -1]
     return dict(zip(times.tolist(), sample.returns.tolist(), strict=True))
@@ -120,7 +120,7 @@ def test_her_relabels_goals_and_its_buffer_saves(cls, tmp_path):
     model = cls(
         "MultiInputPolicy", env(), buffer_size=500, learning_starts=0, train_freq=4, seed=0, **KINDS[cls], **her
     )
-    sample = model.learn(100)._replay.sample(500, 5, 0.9, np.random.default_rng(0))
+    sample = drawn_from(model.learn(100)._method.replay, 500, 5, 0.9, 0)
     reached = (sample.last_observations["achieved_goal"] == sample.last_observations["desired_goal"]).all(axis=1)
     assert isinstance(model.replay_buffer, HerReplayBuffer) and 0.08 < reached.mean() < 0.5
     assert sample.returns.tolist() == (reached - 1).tolist() and sample.last_discounts.max() == pytest.approx(0.9)

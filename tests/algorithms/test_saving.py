@@ -10,7 +10,8 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO, VecIntrinsicReward
-from sb3_derl.common import storage
+from sb3_derl.saving import files as storage
+from sb3_derl.saving.replay_file import replay_state
 from tests.algorithms.test_interface import QUICK, every_algorithm, fitted, quick
 from tests.helpers import VECTOR, Clock, Noise, python, vec, weights
 
@@ -18,7 +19,7 @@ BONUS = {"intrinsic_reward": "sum", "intrinsic_reward_kwargs": {"rewards": ["rnd
 
 
 def everything(model):
-    learners = {name: learner.state_dict() for name, learner in model._learners.items()}
+    learners = {name: learner.state_dict() for name, learner in model._parts.learners.items()}
     memories = {name: memory.state_dict() for name, memory in model._memories().items()}
     state = [model.get_parameters(), model.reward_module.state_dict(), memories, learners, model.num_timesteps]
     return storage.without_tensors(state)
@@ -53,7 +54,7 @@ def test_loads_without_an_environment_with_more_of_them_and_on_any_device(cls, d
     model.save(file)
     bare = cls.load(file, device=device, custom_objects={"learning_rate": 0.0, "clip_range": lambda _: 0.0})
     assert weights(bare.policy).equal(weights(model.policy)) and bare.note == "kept"
-    assert getattr(bare, "_replay", None) is None or bare._replay._buffer is None
+    assert getattr(bare, "_replay", None) is None or bare._method.replay._buffer is None
     with pytest.raises(ValueError, match="no environment"):
         bare.learn(1)
     bare.set_env(fitted(cls, vec(Noise)))
@@ -109,7 +110,7 @@ def test_a_replay_buffer_loads_whole(n_envs, tmp_path):
     model.save_replay_buffer(tmp_path / "replay")
     other = quick(DeDQN, vec(Noise, n_envs), prioritized_replay=True)
     other.load_replay_buffer(tmp_path / "replay")
-    saved, loaded = model._replay.state(), other._replay.state()
+    saved, loaded = replay_state(model._method.replay), replay_state(other._method.replay)
     for name in ("observations", "rewards", "priorities", "terminated"):
         in_order = [np.concatenate(state[name].swapaxes(0, 1)) for state in (saved, loaded)]
         np.testing.assert_array_equal(in_order[1][:62], in_order[0])

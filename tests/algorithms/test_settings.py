@@ -99,7 +99,7 @@ def build(cls, name="", **changes):
 
 def trained(model):
     model.learn(120)
-    return th.cat([weights(learner.policy) for learner in model._learners.values()])
+    return th.cat([weights(learner.policy) for learner in model._parts.learners.values()])
 
 
 def reloaded(model):

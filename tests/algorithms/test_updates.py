@@ -17,6 +17,7 @@ from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO
 from sb3_derl.data.recorder import Recorder
 from sb3_derl.data.rollout import Rollout
 from sb3_derl.data.transitions import Transitions
+from sb3_derl.saving.replay_file import replay_state
 from tests.helpers import (
     ACTION_SPACES,
     OBSERVATION_SPACES,
@@ -24,6 +25,7 @@ from tests.helpers import (
     Clock,
     NextTime,
     Noise,
+    drawn_from,
     random_transitions,
     vec,
     weights,
@@ -183,7 +185,7 @@ def filled_dedqn(**kwargs):
     settings = {"learning_rate": 0.01, "gamma": 0.9, "batch_size": 16, "seed": 0, "device": "cpu"}
     model = DeDQN("MlpPolicy", vec(Noise), learning_starts=999, **settings, **kwargs, **PLAIN).learn(40)
     nn.init.normal_(model.q_net_target.q_net[-1].weight)
-    sample = model._replay.sample(16, model.n_steps, 0.9, np.random.default_rng(0))
+    sample = drawn_from(model._method.replay, 16, model.n_steps, 0.9, 0)
     return model, sample, settings
 
 
@@ -215,7 +217,7 @@ def test_updates_equal_stock_sac(changes, shortcuts_off, monkeypatch):
     stock.policy.load_state_dict(ours.policy.state_dict())
     before = weights(stock.policy)
     for seed in range(3):
-        s = ours._replay.sample(16, 3, 0.9, np.random.default_rng(seed))
+        s = drawn_from(ours._method.replay, 16, 3, 0.9, seed)
         arrays = s.observations, s.actions, s.last_observations, np.zeros((16, 1), np.float32), s.returns[:, None]
         batch = ReplayBufferSamples(*map(th.tensor, (*arrays, s.last_discounts[:, None])))
         monkeypatch.setattr(stock.replay_buffer, "sample", lambda *_, batch=batch, **__: batch)
@@ -239,17 +241,17 @@ def test_the_actor_and_the_temperature_wait_for_the_critics():
 
 def test_a_double_n_step_prioritised_loss():
     model, *_ = filled_dedqn(n_steps=3, prioritized_replay=True, huber_loss=False)
-    replay = model._replay
+    replay = model._method.replay
     model._main.follow(40, 1.0, model.logger)
-    replay.priorities.follow(np.arange(40), np.arange(40) + 1.0, 1.0)
-    sample = replay.sample(16, 3, 0.9, np.random.default_rng(0))
+    replay.current_notes().priorities.follow(np.arange(40), np.arange(40) + 1.0, 1.0)
+    sample = drawn_from(replay, 16, 3, 0.9, 0)
     rows, last = th.arange(16), th.tensor(sample.last_observations)
     later = model.q_net_target(last)[rows, model.q_net(last).argmax(1)] * th.tensor(sample.last_discounts)
     targets = th.tensor(sample.returns) + later
     errors = (model.q_net(th.tensor(sample.observations))[rows, sample.actions[:, 0]] - targets).detach().numpy()
     importance = ((sample.rows.min() + 1) / (sample.rows + 1)) ** 0.4
     assert train_on(model._main, sample)["train/loss"] == pytest.approx((importance * errors**2).mean(), rel=1e-4)
-    assert replay.state()["priorities"].ravel()[sample.rows] == pytest.approx(np.abs(errors) ** 0.6, rel=1e-3)
+    assert replay_state(replay)["priorities"].ravel()[sample.rows] == pytest.approx(np.abs(errors) ** 0.6, rel=1e-3)
 
 
 def test_the_target_network_follows_softly_on_its_own_interval():
@@ -269,7 +271,7 @@ def test_dual_value_ppo_has_two_advantage_streams(episodic, bonus_returns):
     settings = {"gamma": 0.9, "intrinsic_gamma": 0.5, "gae_lambda": 1, "n_steps": 3, "episodic_intrinsic": episodic}
     model = DualValuePPO("MlpPolicy", Clock(2, reward=1.0), intrinsic_reward=NextTime, device="cpu", **settings)
     model.policy.value_net.weight.data[:], model.policy.value_net.bias.data[:] = 0, th.tensor([10, 4])
-    model._scale = lambda bonus, gamma: bonus
+    model._method.scale = lambda bonus, gamma: bonus
     batch = model.learn(3)._main.latest
     task_returns = np.array([1 + 0.9, 1, 1 + 0.9 * 10])
     np.testing.assert_allclose(batch.returns.T, [task_returns, bonus_returns], rtol=1e-6)
@@ -277,5 +279,5 @@ def test_dual_value_ppo_has_two_advantage_streams(episodic, bonus_returns):
 
 
 def test_dual_value_ppo_divides_the_bonus_by_the_spread_of_its_discounted_sum():
-    scale = DualValuePPO("MlpPolicy", Clock())._scale
+    scale = DualValuePPO("MlpPolicy", Clock())._method.scale
     np.testing.assert_allclose(scale(np.array([[4.0], [8], [2]]), 0.5)[:, 0], [4, 8, 2] / np.std([4, 10, 7]), rtol=1e-3)

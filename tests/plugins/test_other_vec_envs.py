@@ -130,7 +130,7 @@ def test_such_a_step_gets_no_bonus_and_the_environments_rewards_stay_its_own():
     stock = A2C("MlpPolicy", env, n_steps=3).learn(6, IntrinsicRewardCallback(NextTime, None, 0.5))
     assert stock.rollout_buffer.rewards[:, 0].tolist() == [1.5, 2, 1] and env.rewards.tolist() == [1, 1]
     ours = DeA2C("MlpPolicy", env, n_steps=3, intrinsic_reward=NextTime, intrinsic_coef=0.5, **PLAIN).learn(6)
-    assert ours._explorer._parts[0].steps.rewards[:, 0].tolist() == [1.5, 2, 1]
+    assert ours._method.explorer._parts[0].steps.rewards[:, 0].tolist() == [1.5, 2, 1]
 
 
 class Pair(ParallelEnv):

@@ -33,6 +33,7 @@ from sb3_derl import (
 from sb3_derl.cli import main
 from sb3_derl.rewards import NovelD
 from sb3_derl.saving.files import FORMAT_VERSION
+from sb3_derl.saving.replay_file import replay_state
 from tests.helpers import REWARDS
 
 STEPS = 240
@@ -149,20 +150,15 @@ def facts(model, version):
         callback = callback_for("ppo") if type(model) is PPO else callback_for("watched_sac")[0]
         callback.init_callback(model)
         return {**found, "reward": numbers(callback.reward_module.state_dict())}
-    names = ["best_episodes", "frontier", "bonus_scale"]
-    names += ["state_keys", "payments", "standings", "auto_weight"] * (version > 1)
-    memories = [memory.state_dict() for name, memory in model._memories().items() if name in names]
-    if version == 1:
-        memories = [{key: value for key, value in memory.items() if key != "equalled"} for memory in memories]
-    else:
-        found["scales"] = numbers([learner.state_dict() for learner in model._learners.values()])
-    return {**found, "reward": numbers(model.reward_module.state_dict()), "memories": numbers(memories)}
+    found["memories"] = numbers([memory.state_dict() for memory in model._memories().values()])
+    found["scales"] = numbers([learner.state_dict() for learner in model._parts.learners.values()])
+    return {**found, "reward": numbers(model.reward_module.state_dict())}
 
 
 def replay_facts(model):
     if type(model) is SAC:
         return numbers([model.replay_buffer.rewards, model.replay_buffer.intrinsic_reward_kept])
-    state = model._replay.state()
+    state = replay_state(model._method.replay)
     if buffer := state.pop("buffer", None):
         state["buffer"] = [buffer.observations, buffer.actions, buffer.rewards, buffer.ep_length]
     return numbers(state)

@@ -20,15 +20,14 @@ from sb3_derl.common.arrays import join
 from sb3_derl.diagnostics.episode_table import rows_in
 from sb3_derl.diagnostics.record import current
 from sb3_derl.rewards import AdaptiveCount, Count
-from sb3_derl.saving.files import FORMAT_VERSION
 from tests.helpers import weights
 from tests.saved import samples
 from tests.saved.samples import MODELS, REPLAYS, STEPS, callback_for, env_for, facts, numbers, replay_facts
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
-VERSIONS = range(1, FORMAT_VERSION + 1)
+VERSIONS = sorted(int(path.parent.name) for path in Path(__file__).parent.glob("*/expected.json"))
 #: What a format held in another shape than today's. Each has a test of its own below.
-CONVERTED = {2: ("scales", "watched")}
+CONVERTED = dict.fromkeys([1, 2, 3], ("scales", "watched", "memories"))
 
 
 def expected_of(version):
@@ -62,7 +61,7 @@ def test_a_model(version, name, folder, expected, device):
     converted = CONVERTED.get(version, ())
     found = {key: value for key, value in facts(model, version).items() if key not in converted}
     assert found == {key: pytest.approx(value) for key, value in expected[name].items() if key not in converted}
-    if f"{name}_verdict" in expected and "watched" not in converted:
+    if f"{name}_verdict" in expected and version > 2:
         assert diagnose(model).verdict == expected[f"{name}_verdict"]
     before = weights(model.policy)
     model.learn(160, callback_for(name), reset_num_timesteps=False)
@@ -90,13 +89,54 @@ def test_each_learner_acts_as_a_stock_policy_with_the_files_weights_does(version
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
+@every(["dea2c", "deppo", "dedqn", "masked", "recurrent", "pictures"])
+def test_the_best_episodes_are_the_files(version, name, folder):
+    saved = as_written(folder / name)[0]["memories"]["best_episodes"]["kept"]
+    kept = MODELS[name].load(folder / name)._method.imitation.kept
+    assert len(kept) == len(saved)
+    for own, theirs in zip(kept, saved, strict=True):
+        for field in ("task_return", "observations", "actions", "rewards", "cut_off_at"):
+            np.testing.assert_equal(getattr(own, field), theirs[field])
+
+
+@pytest.mark.parametrize("version", [3])
+@pytest.mark.parametrize("name", ["dea2c", "deppo", "dedqn", "desac", "masked", "recurrent", "pictures"])
+def test_the_scales_memories_and_record_of_format_3_are_the_files(name, folder):
+    model, saved = MODELS[name].load(folder / name, env_for(name)), as_written(folder / name)[0]
+    for role, learner in model._parts.learners.items():
+        ours, theirs = learner.network.state_dict(), saved["learners"][role]["network"]
+        assert ours["values"] == {key: theirs["values"][key] for key in ("scale", "moments")}
+        if theirs["inputs"]:
+            np.testing.assert_equal(ours["inputs"]["terms"], theirs["inputs"]["terms"][:2])
+            for key, value in theirs["inputs"]["statistics"].items():
+                np.testing.assert_equal(ours["inputs"]["statistics"][key], value)
+    ours, theirs = {key: own.state_dict() for key, own in model._memories().items()}, saved["memories"]
+    assert ours["bonus_scale"]["centre"] == theirs["scheduler"]["scale"]["centre"]
+    assert ours["scheduler"]["totals"] == theirs["scheduler"]["totals"]
+    assert ours["frontier"]["tried"] == theirs["frontier"]["tried"]
+    assert ours["coverage"]["count"] == theirs["exploration_state"]["coverage"]["count"]
+    for part in ("history", "episodes", "maps"):
+        assert numbers(ours["exploration_state"][part]) == pytest.approx(numbers(theirs["exploration_state"][part]))
+
+
+@pytest.mark.parametrize("first_version", [1, 2])
+def test_a_model_that_went_from_an_older_format_to_format_3(first_version):
+    path = Path(__file__).with_name("3") / f"dedqn_from_{first_version}"
+    model, (state, parameters) = MODELS["dedqn"].load(path, env_for("dedqn"), device="cpu"), as_written(path)
+    assert state["has_legacy_rules"] and numbers(model.get_parameters()) == numbers(parameters)
+    returns = [episode["task_return"] for episode in state["memories"]["best_episodes"]["kept"]]
+    assert returns and [kept.task_return for kept in model._method.imitation.kept] == returns
+    before = weights(model.policy)
+    assert not weights(model.learn(160, reset_num_timesteps=False).policy).equal(before)
+
+
 @pytest.mark.parametrize("version", [2])
 @pytest.mark.parametrize("name", ["dea2c", "deppo", "dedqn", "desac", "masked"])
 def test_the_scales_of_format_2_become_normalisations(name, folder):
     model = MODELS[name].load(folder / name, env_for(name))
     for role, saved in as_written(folder / name)[0]["learners"].items():
-        network = model._learners[role].network
-        statistics, (moments,) = network.normalization.statistics, saved["inputs"]["moments"]
+        network = model._parts.learners[role].network
+        statistics, (moments,) = network.input_scaling.statistics, saved["inputs"]["moments"]
         assert statistics.count == saved["inputs"]["steps"] > 0
         is_measured = ~moments["is_binary"]
         assert statistics.mean[is_measured] == pytest.approx(moments["mean"][is_measured])

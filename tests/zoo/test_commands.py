@@ -200,7 +200,7 @@ def test_optimize_and_train_from_a_trial(algo, capsys):
         (["-n", "many"], "many"),
         (["-i", "absent.zip"], "absent.zip is not an existing .zip file"),
         (["--eval-episodes", "0"], "--eval-episodes: it must be at least 1"),
-        (["-params", "scale_inputs:flase"], "scale_inputs must be true or false"),
+        (["-params", "scale_inputs:flase"], 'scale_inputs must be "auto" or false'),
         (["-params", "explorer_kwargs.use_sde:no"], "use_sde must be true or false"),
         (["-params", "intrinsic_reward_kwargs.center_bonus:flase"], "center_bonus must be true or false"),
         (["--env-kwargs", "deterministic:flase"], "deterministic must be true or false"),

@@ -15,6 +15,7 @@ DeepSea-10-v0: &deep_sea
   use_rms_prop: false
   policy_kwargs: "dict(net_arch=[64, 64], activation_fn=nn.ReLU, optimizer_kwargs=dict(eps=1e-3))"
   correction: importance
+  explorer_class: a2c
   explorer_kwargs:
     learning_rate: 1.0e-3
     n_steps: 5
@@ -65,6 +66,7 @@ Hallway-10-0-v0: &hallway
   use_rms_prop: false
   policy_kwargs: "dict(net_arch=[64, 64], activation_fn=nn.Tanh, optimizer_kwargs=dict(eps=1e-3))"
   correction: truncated
+  explorer_class: a2c
   explorer_kwargs:
     learning_rate: 3.0e-4
     n_steps: 5

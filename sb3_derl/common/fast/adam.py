@@ -1,24 +1,34 @@
 """A clipped gradient step that costs a few tensor operations, however many layers a network has."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch as th
 
 from sb3_derl.common.fast import is_enabled
+from sb3_derl.common.scaled_layer import ScaledLayer, in_scaled_units
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _UNUSUAL = ("amsgrad", "maximize", "weight_decay", "capturable", "differentiable", "fused")
 
 
-def descend(optimizer: th.optim.Optimizer, loss: th.Tensor, max_norm: float) -> None:
-    """The plain way."""
+def descend(
+    optimizer: th.optim.Optimizer, loss: th.Tensor, max_norm: float, scaled: Sequence[ScaledLayer] = ()
+) -> None:
+    """The plain way. The gradient is clipped, and the step taken, in the units of the ``scaled`` layers."""
     parameters = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
     if parameters and loss.requires_grad:
         optimizer.zero_grad()
         loss.backward(inputs=parameters)
-        _check_norm(th.nn.utils.clip_grad_norm_(parameters, max_norm).item())
-        optimizer.step()
+        with in_scaled_units(optimizer, _among(scaled, parameters)):
+            stepped = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+            _check_norm(th.nn.utils.clip_grad_norm_(stepped, max_norm).item())
+            optimizer.step()
+
+
+def _among(scaled: Sequence[ScaledLayer], parameters: list[th.Tensor]) -> list[ScaledLayer]:
+    return [layer for layer in scaled if set(parameters).issuperset(layer.parameters())]
 
 
 class GradientStep:
@@ -28,7 +38,8 @@ class GradientStep:
     one fused kernel updates. The optimizer still owns its state, so it saves, loads and steps as usual.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, scaled: Sequence[ScaledLayer] = ()) -> None:
+        self._scaled = scaled
         self._enabled = is_enabled()
         self._layout: list[tuple] = []
 
@@ -36,18 +47,24 @@ class GradientStep:
         group = optimizer.param_groups[0]
         if not (self._enabled and loss.requires_grad and self._flatten(optimizer, group["params"])):
             self._layout = []
-            return descend(optimizer, loss, max_norm)
-        gradient = self._gradient.numpy()  # NumPy has less overhead for each call
+            return descend(optimizer, loss, max_norm, self._scaled)
+        gradient, change = self._gradient.numpy(), self._change.numpy()  # NumPy has less overhead for each call
         gradient.fill(0)
         loss.backward(inputs=group["params"])
+        for layer, gradients, _ in self._scaled_views:
+            layer.scale_gradient(*gradients)
         norm = _check_norm(math.sqrt(gradient.dot(gradient)))
         if norm + 1e-6 > max_norm:
             gradient *= max_norm / (norm + 1e-6)
         beta1, beta2 = group["betas"]
         options = {"lr": group["lr"], "eps": group["eps"], "beta1": beta1, "beta2": beta2, "weight_decay": 0.0}
-        flat = [self._weights], [self._gradient], [self._first], [self._second]
+        flat = [self._change], [self._gradient], [self._first], [self._second]
         self._steps += 1
+        change.fill(0)
         th._fused_adam_(*flat, [], self._first_step, amsgrad=False, maximize=False, **options)
+        for layer, _, changes in self._scaled_views:
+            layer.unscale_step(*changes)
+        self._weights += self._change  # the policy changes in one call, which Ctrl-C cannot cut in two
 
     def _flatten(self, optimizer: th.optim.Optimizer, parameters: list[th.Tensor]) -> bool:
         """Make sure that the flat tensors are in place, if this optimizer can use them."""
@@ -66,6 +83,15 @@ class GradientStep:
 
         self._weights, weights = _as_views([parameter.data for parameter in parameters])
         self._gradient, gradients = _as_views(weights)
+        self._change, changes = _as_views(weights)
+        gradient_of, change_of = (
+            {parameter: view.numpy() for parameter, view in zip(parameters, views, strict=True)}
+            for views in (gradients, changes)
+        )
+        self._scaled_views = [
+            (layer, [gradient_of[own] for own in layer.parameters()], [change_of[own] for own in layer.parameters()])
+            for layer in _among(self._scaled, parameters)
+        ]
         (self._first, first), (self._second, second) = (
             _as_views([s.get(name, th.zeros_like(w)) for s, w in zip(states, weights, strict=True)])
             for name in _MOMENTS
@@ -80,7 +106,7 @@ class GradientStep:
         return True
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return GradientStep, ()  # a copy finds its own optimizer's tensors on its first call
+        return GradientStep, (self._scaled,)  # a copy finds its own optimizer's tensors on its first call
 
 
 def _layout(parameters: list[th.Tensor]) -> list[tuple]:

@@ -1,7 +1,7 @@
 """A feed-forward actor-critic."""
 
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -20,7 +20,7 @@ from sb3_derl.common.overrides import overridden_methods
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.data.rollout import Sequences
 from sb3_derl.learning.distributions import ActionDistribution, draw, from_sb3, gaussian_log_prob, masked
-from sb3_derl.learning.networks.base import Action, Inputs, Network, last_layer, of_actions
+from sb3_derl.learning.networks.base import Action, Inputs, Network, choose, last_layer, of_actions
 
 
 class Evaluation(NamedTuple):
@@ -64,13 +64,19 @@ class ActorCriticNetwork(Network):
         if self.takes_the_shortcut:
             return Action(*self._draw(self._chains["actor"].numpy(self._rows(plain)), masks, random, noise))
         if self._picture_actor:
-            return Action(*self._draw(self._picture_actor.numpy(self._patch_features(plain)), masks, random, noise))
+            return Action(
+                *self._draw(self._picture_actor.numpy(self._patch_features(self._clipped(plain))), masks, random, noise)
+            )
         with th.no_grad(), random:
             inputs = self.inputs(Sequences(observations))
             if self._draws_for_itself(masks, noise):
                 return Action(*self._draw_from(self.distribution(inputs), random, noise))
             actions, _, log_probs = self.policy(inputs.observations)
         return Action(as_array(actions.flatten(1) if actions.ndim > 2 else actions), as_array(log_probs))
+
+    @property
+    def takes_noise(self) -> bool:
+        return self._is_gaussian
 
     def _draws_for_itself(self, masks: np.ndarray | None, noise: np.ndarray | None) -> bool:
         """The policy's ``forward`` takes neither masks nor noise."""
@@ -106,7 +112,7 @@ class ActorCriticNetwork(Network):
 
     def values(self, inputs: Inputs) -> th.Tensor:
         if self.takes_the_shortcut:
-            return self.popart.denormalize(self._chains["critic"](self._critic_features(inputs)))
+            return self._chains["critic"](self._critic_features(inputs))
         return self.policy.predict_values(inputs.observations)
 
     @th.no_grad()
@@ -126,6 +132,13 @@ class ActorCriticNetwork(Network):
         if self.takes_the_shortcut or inputs.masks is not None:
             return _log_probs(self.distribution(inputs), actions)
         return self.evaluate(inputs, actions).log_probs
+
+    @th.no_grad()
+    def predict(
+        self, observations: Observations, deterministic: bool, state: Any, episode_start: np.ndarray | None
+    ) -> tuple[np.ndarray, Any]:
+        plain, masks = split_masks(self.tensor(observations))
+        return choose(masked(from_sb3(self.policy.get_distribution(plain)), masks), deterministic), state  # type: ignore[arg-type]
 
     def _actor_features(self, inputs: Inputs) -> th.Tensor:
         """What the shortcut's MLPs take."""
@@ -149,9 +162,6 @@ class ActorCriticNetwork(Network):
             "actor": [*bodies.policy_net, self.policy.action_net],
             "critic": [*bodies.value_net, self.policy.value_net],
         }
-
-    def _first_layers(self) -> list[nn.Module]:
-        return [layers[0] for layers in self._mlps().values()]
 
     def _has_a_plain_distribution(self) -> bool:
         distribution = self.policy.action_dist

@@ -1,4 +1,4 @@
-"""What every network has: a stock policy, its two normalisations, and an actor."""
+"""What every network has: a stock policy, the running scales of its inputs and values, and an actor."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
@@ -7,23 +7,24 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
 from sb3_derl.common.arrays import Observations, as_array, as_tensors, leaves
 from sb3_derl.common.encoding import FlatInputs
-from sb3_derl.common.fast.mlp import Chain, is_plain_mlp, is_unchanged
+from sb3_derl.common.fast.mlp import Chain, is_plain_mlp
 from sb3_derl.common.masks import split_masks
 from sb3_derl.common.randomness import Randomness
-from sb3_derl.common.spaces import is_float, is_picture, magnitudes, parts
+from sb3_derl.common.scaled_layer import ScaledLayer
+from sb3_derl.common.spaces import is_picture, parts
 from sb3_derl.data.rollout import Sequences
 from sb3_derl.learning.distributions import ActionDistribution
-from sb3_derl.learning.input_normalization import InputNormalization
-from sb3_derl.learning.popart import PopArt
+from sb3_derl.learning.scaling.inputs import InputScaling
+from sb3_derl.learning.scaling.pictures import PictureScaling
+from sb3_derl.learning.scaling.popart import PopArt
 
 
 class Inputs(NamedTuple):
-    """:class:`Sequences` as tensors. For the shortcut, ``observations`` are flat and normalised already."""
+    """:class:`Sequences` as tensors. For the shortcut, ``observations`` are flat already."""
 
     observations: Any
     masks: th.Tensor | None = None
@@ -44,28 +45,27 @@ class Network(ABC):
 
     :param policy: any of the stock algorithm's policies, or a subclass.
     :param role: the name under which :class:`Sequences` carry this policy's state.
-    :param scale_inputs: ``"auto"`` normalises the inputs. ``True`` only divides the first weights by their bounds.
+    :param scale_inputs: learn as if the inputs were standardised.
     """
 
     is_recurrent: ClassVar[bool] = False
 
-    def __init__(self, policy: BasePolicy, role: str, scale_inputs: bool | str = False) -> None:
+    def __init__(self, policy: BasePolicy, role: str, scale_inputs: bool = False) -> None:
         self.policy: Any = policy
         self.role = role
         self.device = policy.device
         self.has_pictures = any(map(is_picture, leaves(parts(policy.observation_space))))
         self._flat: FlatInputs | None = None
         self._chains: dict[str, Chain] = {}
-        self._terms: np.ndarray | None = None
+        self._bounds: np.ndarray | None = None
 
-        self.normalization: InputNormalization | None = None
-        if scale_inputs == "auto":
+        self.pictures = PictureScaling(policy)
+        self.input_scaling: InputScaling | None = None
+        if scale_inputs:
             policy.set_training_mode(False)
             with th.no_grad(), th.random.fork_rng(devices=[]):
-                normalization = InputNormalization(policy, self._run_everything)
-            self.normalization = normalization if normalization.is_in_use else None
-        elif scale_inputs:
-            self._divide_by_bounds()
+                scaling = InputScaling(policy, self._run_everything)
+            self.input_scaling = scaling if scaling.layers else None
         self.popart = PopArt(
             [head for head in self._value_heads() if type(head) is nn.Linear and head.bias is not None]
         )
@@ -101,9 +101,8 @@ class Network(ABC):
     def _mlps(self) -> dict[str, list[nn.Module]]:
         """By name, the layers of each MLP in a stock policy."""
 
-    @abstractmethod
-    def _first_layers(self) -> list[nn.Module]:
-        """The layers of a stock policy that take the extracted features."""
+    def scaled_layers(self) -> list[ScaledLayer]:
+        return [*(self.input_scaling.layers if self.input_scaling else ()), *self.popart.heads]
 
     def _layers(self) -> list[nn.Module]:
         return [layer for layers in self._mlps().values() for layer in layers]
@@ -115,8 +114,7 @@ class Network(ABC):
         """Take the policy as it now is: a script may have changed it."""
         self._flat = None
         self._chains = {}
-        size = spaces.flatdim(self.policy.observation_space)
-        if self._has_a_shortcut() and (not self.normalization or self.normalization.covers(self._first_layers(), size)):
+        if self._has_a_shortcut():
             self._flat = FlatInputs(self.policy.observation_space)
             self._chains = {name: Chain(layers) for name, layers in self._mlps().items()}
         self.prepare()
@@ -130,33 +128,39 @@ class Network(ABC):
         self.set_training(False)
         for chain in self._chains.values():
             chain.prepare()
-        if self.normalization and self._flat:
-            self._terms = self.normalization.normalizer.terms.numpy()
+        if self.input_scaling and self.input_scaling.has_floats:
+            self._bounds = self.input_scaling.bounds
 
     def set_training(self, mode: bool) -> None:
         """Dropout and batch norm behave differently in training. The shortcut has neither."""
         if not self._flat:
             self.policy.set_training_mode(mode)
 
+    @property
+    def takes_noise(self) -> bool:
+        """Whether :meth:`act` uses the noise that it is given."""
+        return False
+
     def blank_state(self, n_envs: int) -> np.ndarray | None:
         """A recurrent policy's state at the start of an episode."""
         return None
 
     def _rows(self, observations: Observations) -> np.ndarray:
-        """The shortcut's inputs: what the features extractor and the normaliser would make of these."""
+        """The shortcut's inputs: what the features extractor would make of these, without any odd value."""
         assert self._flat is not None
         rows = self._flat(observations)
-        if self._terms is None:
+        if self._bounds is None:
             return rows
-        centre, gain, limit = self._terms
-        rows = rows - centre
-        rows *= gain
-        np.minimum(rows, limit, out=rows)
-        return np.maximum(rows, -limit, out=rows)
+        rows = np.minimum(rows, self._bounds[1])
+        return np.maximum(rows, self._bounds[0], out=rows)
+
+    def _clipped(self, observations: Observations) -> Observations:
+        observations = self.pictures.clipped(observations)
+        return self.input_scaling.clipped(observations) if self.input_scaling else observations
 
     def inputs(self, sequences: Sequences) -> Inputs:
         observations, masks = split_masks(sequences.observations)
-        tensors = th.from_numpy(self._rows(observations)) if self._flat else as_tensors(observations, self.device)
+        tensors = th.from_numpy(self._rows(observations)) if self._flat else self.tensor(self._clipped(observations))
         return Inputs(tensors, None if masks is None else self.tensor(masks))
 
     def tensor(self, array: np.ndarray) -> th.Tensor:
@@ -166,53 +170,27 @@ class Network(ABC):
         is_discrete = isinstance(self.policy.action_space, spaces.Discrete)
         return self.tensor(actions.astype(np.int64 if is_discrete else np.float32))
 
-    @th.no_grad()
     def predict(
-        self,
-        observations: Observations,
-        deterministic: bool,
-        state: Any = None,
-        episode_start: np.ndarray | None = None,
+        self, observations: Observations, deterministic: bool, state: Any, episode_start: np.ndarray | None
     ) -> tuple[np.ndarray, Any]:
-        """Discrete actions for masked observations, with torch's global generator. The state is as in SB3."""
-        self.prepare()
-        return choose(self.distribution(self.inputs(Sequences(observations))), deterministic), state
-
-    @th.no_grad()
-    def _divide_by_bounds(self) -> None:
-        space = self.policy.observation_space
-        if is_float(space) and self.policy.features_extractor_class is FlattenExtractor and is_unchanged(self.policy):
-            for layer in self._first_layers():
-                next(layer.parameters())[:, : spaces.flatdim(space)].div_(self.tensor(magnitudes(space).ravel()))
+        """Discrete actions for masked observations, by the policy's own methods. The state is as in SB3."""
+        raise NotImplementedError
 
     def start_values_at_zero(self) -> None:
         """Random first values would be in units of their own, and drown small rewards."""
-        for parameter in self.popart.parameters():
-            parameter.detach().zero_()
-        if self.normalization:
-            self.normalization.remember_weights()
-
-    def _normalized_parameters(self) -> list[th.Tensor]:
-        return [*(self.normalization.parameters() if self.normalization else ()), *self.popart.parameters()]
+        for head in self.popart.heads:
+            for parameter in head.parameters():
+                parameter.detach().zero_()
+        if self.input_scaling:
+            self.input_scaling.remember_weights()
 
     def state_dict(self) -> dict[str, Any]:
-        """The policy's own ``state_dict`` has both normalisations folded in, which rounds. This has them apart."""
-        return {
-            "inputs": self.normalization.state_dict() if self.normalization else None,
-            "values": self.popart.state_dict(),
-            "parameters": [as_array(parameter).copy() for parameter in self._normalized_parameters()],
-        }
+        return {"inputs": self.input_scaling and self.input_scaling.state_dict(), "values": self.popart.state_dict()}
 
-    @th.no_grad()
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if bool(self.normalization) != bool(state["inputs"]):
-            raise ValueError("scale_inputs cannot change to or from 'auto' on a saved model")
         self.popart.load_state_dict(state["values"])
-        for parameter, saved in zip(self._normalized_parameters(), state["parameters"], strict=True):
-            parameter.copy_(self.tensor(saved))
-        if self.normalization:
-            self.normalization.load_state_dict(state["inputs"])
-            self.normalization.remember_weights()
+        if self.input_scaling and state["inputs"]:
+            self.input_scaling.load_state_dict(state["inputs"])
 
 
 def last_layer(network: nn.Module) -> nn.Module:
@@ -237,6 +215,7 @@ class Actor:
     def __init__(self, network: Network, n_envs: int, random: Randomness) -> None:
         self.network = network
         self.state = network.blank_state(n_envs)
+        # Where the time goes on arithmetic, it pays to run each actor on its own environments alone.
         # gSDE has noise for each environment, so it needs them all.
         self.is_costly = network.has_pictures and not any(
             vars(part).get("use_sde") for part in network.policy.modules()
@@ -247,9 +226,13 @@ class Actor:
         self, observations: Observations, episode_starts: np.ndarray, noise: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """An action for each environment, flat and unclipped, and its log-probability."""
-        state = self.state
-        if state is not None and episode_starts.any():
-            state = state.copy()  # the rollout keeps the old one
-            state[episode_starts] = 0
-        actions, log_probs, self.state = self.network.act(observations, self._random, noise, state)
+        if self.state is not None:
+            self.forget(episode_starts)
+        actions, log_probs, self.state = self.network.act(observations, self._random, noise, self.state)
         return actions, log_probs
+
+    def forget(self, envs: np.ndarray) -> None:
+        """Clear the state of the environments where ``envs`` is true."""
+        if self.state is not None and envs.any():
+            self.state = self.state.copy()  # the rollout keeps the old one
+            self.state[envs] = 0

@@ -25,10 +25,23 @@ class QNetwork(Network):
     def q_values(self, inputs: Inputs, target: bool = False) -> th.Tensor:
         """``[steps, actions]``, in the reward's units."""
         if self.takes_the_shortcut:
-            values = self.popart.denormalize(self._chains["target" if target else "online"](inputs.observations))
+            values = self._chains["target" if target else "online"](inputs.observations)
         else:
             values = (self.policy.q_net_target if target else self.policy.q_net)(inputs.observations)
         return values if inputs.masks is None else th.where(inputs.masks, values, _LOWEST)
+
+    def action_values(self, inputs: Inputs, actions: th.Tensor) -> th.Tensor:
+        """``Q(s, a)``, with the gradient of ``mean Q(s) + (Q(s, a) - mean Q(s)) / gap_share``.
+
+        The hidden layers then see the gaps between actions that much wider, and the head narrows them again.
+        """
+        all_values, share = self.q_values(inputs._replace(masks=None)), self.popart.gap_share
+        if share == 1:
+            return of_actions(all_values, actions)
+        is_taken = np.arange(all_values.shape[1]) == as_array(actions).reshape(-1, 1)
+        weights = (is_taken / share + (1 - 1 / share) / all_values.shape[1]).astype(np.float32)
+        widened = (all_values * self.tensor(weights)).sum(dim=1)
+        return widened + (of_actions(all_values.detach(), actions) - widened.detach())
 
     def q_arrays(self, observations: Observations, target: bool = False) -> np.ndarray:
         """:meth:`q_values` without gradients."""
@@ -36,7 +49,7 @@ class QNetwork(Network):
         if not self.takes_the_shortcut:
             with th.no_grad():
                 return as_array(self.q_values(self.inputs(Sequences(observations)), target))
-        values = self.popart.denormalize(self._chains["target" if target else "online"].numpy(self._rows(plain)))
+        values = self._chains["target" if target else "online"].numpy(self._rows(plain))
         return values if masks is None else np.where(masks, values, np.float32(_LOWEST))
 
     def act(
@@ -60,14 +73,13 @@ class QNetwork(Network):
         chances = self.epsilon / legal.sum(axis=1) + (1 - self.epsilon) * (actions == best)
         return Action(actions, np.log(chances, dtype=np.float32))
 
+    @th.no_grad()
     def predict(
-        self,
-        observations: Observations,
-        deterministic: bool,
-        state: Any = None,
-        episode_start: np.ndarray | None = None,
+        self, observations: Observations, deterministic: bool, state: Any, episode_start: np.ndarray | None
     ) -> tuple[np.ndarray, Any]:
-        return super().predict(observations, True, state)
+        plain, masks = split_masks(observations)
+        assert masks is not None
+        return np.where(masks, as_array(self.policy.q_net(self.tensor(plain))), -np.inf).argmax(axis=1), state
 
     def distribution(self, inputs: Inputs) -> ActionDistribution:
         return [self.q_values(inputs).log_softmax(dim=1)]
@@ -92,6 +104,3 @@ class QNetwork(Network):
 
     def _mlps(self) -> dict[str, list[nn.Module]]:
         return {"online": [*self.policy.q_net.q_net], "target": [*self.policy.q_net_target.q_net]}
-
-    def _first_layers(self) -> list[nn.Module]:
-        return [layers[0] for layers in self._mlps().values()]

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch as th
 from sb3_contrib.common.recurrent.type_aliases import RNNStates
-from torch import nn
 from torch.distributions import Normal
 
 from sb3_derl.common.arrays import Observations, as_array, each, leaves
@@ -94,20 +93,18 @@ class RecurrentNetwork(ActorCriticNetwork):
 
     @th.no_grad()
     def predict(
-        self,
-        observations: Observations,
-        deterministic: bool,
-        state: Any = None,
-        episode_start: np.ndarray | None = None,
+        self, observations: Observations, deterministic: bool, state: Any, episode_start: np.ndarray | None
     ) -> tuple[np.ndarray, Any]:
         plain, masks = split_masks(observations)
         assert masks is not None
         if state is None:
             state = tuple(self.blank_state(len(masks))[:, :2].transpose(1, 2, 0, 3))
         starts = np.zeros(len(masks)) if episode_start is None else np.reshape(episode_start, -1)
-        before = tuple(self.tensor(np.array(part, np.float32)) for part in state)
+        before = tuple(self.tensor(np.array(part, np.float32, order="C")) for part in state)
         stock, after = self.policy.get_distribution(self.tensor(plain), before, self.tensor(starts).float())
-        return choose(masked(from_sb3(stock), self.tensor(masks)), deterministic), tuple(map(as_array, after))
+        return choose(masked(from_sb3(stock), self.tensor(masks)), deterministic), tuple(
+            as_array(part.contiguous()) for part in after
+        )
 
     def _on_sequences(self) -> Any:
         """The policy, with its loop over steps replaced. The copy shares all its modules."""
@@ -125,7 +122,6 @@ class RecurrentNetwork(ActorCriticNetwork):
 
     def _remembered(self, inputs: Inputs, state: Any, memory: Any) -> th.Tensor:
         assert inputs.episode_starts is not None
-        # `forward` calls no hooks, and the shortcut's inputs are normalised already.
         outputs, _ = lstm.process_sequences(inputs.observations, state, inputs.episode_starts, memory.forward)
         return _by_step(outputs, _count(inputs))
 
@@ -144,10 +140,6 @@ class RecurrentNetwork(ActorCriticNetwork):
         inputs = self.inputs(Sequences(observations, None, {self.role: state}))
         self.policy(inputs.observations, _states(inputs), inputs.episode_starts)
 
-    def _first_layers(self) -> list[nn.Module]:
-        layers = (self.policy.lstm_actor, self.policy.lstm_critic, self.policy.critic)
-        return [layer for layer in layers if layer is not None]
-
     def _has_a_shortcut(self) -> bool:
         memories = (self.policy.lstm_actor, self.policy.lstm_critic)
         return all(map(lstm.is_plain, memories)) and super()._has_a_shortcut()
@@ -158,10 +150,17 @@ def _count(inputs: Inputs) -> int:
     return len(inputs.state)
 
 
+def lstm_states(state: np.ndarray | th.Tensor, device: th.device) -> RNNStates:
+    """A state as sb3-contrib has it."""
+    actor_hidden, actor_cell, critic_hidden, critic_cell = (
+        th.as_tensor(state, device=device).permute(1, 2, 0, 3).clone(memory_format=th.contiguous_format)
+    )
+    return RNNStates((actor_hidden, actor_cell), (critic_hidden, critic_cell))
+
+
 def _states(inputs: Inputs) -> RNNStates:
     assert inputs.state is not None
-    actor_hidden, actor_cell, critic_hidden, critic_cell = inputs.state.permute(1, 2, 0, 3).contiguous()
-    return RNNStates((actor_hidden, actor_cell), (critic_hidden, critic_cell))
+    return lstm_states(inputs.state, inputs.state.device)
 
 
 def _by_sequence(rows: th.Tensor, n_sequences: int) -> th.Tensor:

@@ -8,7 +8,6 @@ from torch import nn
 from torch.distributions import Normal
 
 from sb3_derl.common.arrays import Observations, as_array, as_tensors
-from sb3_derl.common.fast.mlp import unnested
 from sb3_derl.common.overrides import overridden_methods
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.data.rollout import Sequences
@@ -21,7 +20,7 @@ _EPSILON = 1e-6  # SB3's, in the density of a squashed action
 class SoftNetwork(Network):
     """Inside, actions run from -1 to 1. It acts in the environment's units, with densities to match."""
 
-    def __init__(self, policy: BasePolicy, role: str, scale_inputs: bool | str = False) -> None:
+    def __init__(self, policy: BasePolicy, role: str, scale_inputs: bool = False) -> None:
         super().__init__(policy, role, scale_inputs)
         low = self.policy.action_space.low.ravel()
         high = self.policy.action_space.high.ravel()
@@ -58,7 +57,7 @@ class SoftNetwork(Network):
     ) -> Action:
         if self._draws_its_own:
             with th.no_grad(), random:
-                actions = self.policy.predict(observations)[0].reshape(-1, len(self._middle))
+                actions = self.policy.predict(self._clipped(observations))[0].reshape(-1, len(self._middle))
                 log_probs = self.log_probs(self.inputs(Sequences(observations)), self.action_tensor(actions))
             return Action(actions, as_array(log_probs))
         mean, log_std = self._gaussian_arrays(observations)
@@ -67,6 +66,10 @@ class SoftNetwork(Network):
         squashed = np.tanh(mean + np.exp(log_std) * noise)
         densities = gaussian_log_prob(noise, log_std + np.log(1 - squashed * squashed + _EPSILON))
         return Action(self._middle + self._half_width * squashed, densities - self._log_volume)
+
+    @property
+    def takes_noise(self) -> bool:
+        return not self._draws_its_own
 
     def sample(self, inputs: Inputs) -> tuple[th.Tensor, th.Tensor]:
         """Actions that gradients pass through, and their log-probabilities."""
@@ -84,9 +87,7 @@ class SoftNetwork(Network):
             return th.cat(critic(inputs.observations, actions), dim=1)
         both = th.cat([inputs.observations, actions], dim=1)
         chains = [self._chains[f"{'target' if target else 'critic'}{index}"] for index in range(critic.n_critics)]
-        return self.popart.denormalize(
-            th.cat([chain(both, trains=not actions.requires_grad) for chain in chains], dim=1)
-        )
+        return th.cat([chain(both, trains=not actions.requires_grad) for chain in chains], dim=1)
 
     def distribution(self, inputs: Inputs) -> Normal:
         mean, log_std = self._gaussian(inputs)
@@ -128,11 +129,6 @@ class SoftNetwork(Network):
         for name, critic in [("critic", self.policy.critic), ("target", self.policy.critic_target)]:
             mlps |= {f"{name}{index}": [*network] for index, network in enumerate(critic.q_networks)}
         return mlps
-
-    def _first_layers(self) -> list[nn.Module]:
-        actor = self.policy.actor
-        heads = unnested([actor.mu])[:1] + ([] if actor.use_sde else [actor.log_std])
-        return [*(actor.latent_pi[:1] or heads), *(critic[0] for critic in self._critics())]
 
     def _has_a_shortcut(self) -> bool:
         return not self._draws_its_own and super()._has_a_shortcut()
