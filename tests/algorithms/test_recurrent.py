@@ -74,6 +74,8 @@ def test_each_learner_remembers_its_own_episode_whoever_acts_and_bootstraps_from
     model = DeA2C(
         "MlpLstmPolicy", env, policy_kwargs=SMALL | kind, explorer_kwargs=still, device="cpu", seed=0, **still, **mixed
     )
+    # The explorer is shown all steps here, in their order, to check its state in the exploiter's episodes too.
+    model._method._give_to_explorer = lambda rollout, _: model._method.explorer.observe(rollout)
     seen = {role: [] for role in model._parts.learners}
     for role, learner in model._parts.learners.items():
         nn.init.normal_(learner.policy.action_net.weight)
