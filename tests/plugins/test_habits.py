@@ -29,7 +29,7 @@ class Sign(gym.Env):
 
     def step(self, action):
         self.steps += 1
-        reward = self.odd if self.odd and self.steps == 50 else float(action == (self.state[0] > 0))
+        reward = self.odd if self.odd and self.steps == 5 else float(action == (self.state[0] > 0))
         return self.reset()[0], reward, self.steps % 10 == 0, False, {}
 
 
