@@ -178,7 +178,7 @@ class Watch:
             del self._places[:count]
             return places
         if self._view is None:
-            self._view = views.choose(self._space, steps, self._position, self._coverage.encoder.survey.is_noise)
+            self._view = views.choose(self._space, steps, self._position, self._coverage.encoder.survey.is_bystander)
         kind = self._view["kind"]
         if kind in ("grid", "none") or (kind == "function" and not callable(self._position)):
             return None  # there is no view that says anything, or it was saved with one that this run cannot give
@@ -245,7 +245,7 @@ class Watch:
             "period": self._period,
             "evaluations": list(self._evaluations.rows),
             "view": self._view,
-            "noisy_inputs": np.flatnonzero(self._coverage.encoder.survey.is_noise).tolist(),
+            "noisy_inputs": np.flatnonzero(self._coverage.encoder.survey.is_bystander).tolist(),
             "coverage": {"count": self._coverage.count},
             "rare_share": self._coverage.rare_share,
             "has_hidden_state": self._has_hidden_state,

@@ -1,4 +1,4 @@
-"""Where bystanders show: as inputs of their own, blended into other inputs, or as shades of a picture's pixels."""
+"""Where bystanders show: as inputs of their own, or blended into other inputs."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from sb3_derl.states.twins import Experiment, Steps
 
 _MOST_INPUTS = 512  # that are tested: those that change most often
 _MOST_CATEGORIES = 32
+_MOST_COMPONENTS = 192
 _MATERIAL = 0.05  # the share of the inputs' variance from which a blend is undone
 
 
@@ -26,7 +27,9 @@ def judge_inputs(steps: Steps, is_category: np.ndarray) -> tuple[np.ndarray, np.
     inputs, source = np.arange(len(is_category)), np.concatenate(sources)[tested]
     if len(set(source)) < 2:
         return np.isin(inputs, source), np.zeros_like(is_category)
-    is_affected, is_bystander = (np.isin(inputs, source[own]) for own in Experiment(_scaled(steps, tested)).inputs())
+    is_affected, is_bystander = (
+        np.isin(inputs, source[own]) for own in Experiment(_scaled(steps, tested), True).inputs()
+    )
     return is_affected, is_bystander & ~is_affected
 
 
@@ -40,7 +43,7 @@ def find_blend(steps: Steps, is_mixed: np.ndarray, is_kept: np.ndarray, is_affec
     blend = np.zeros((2, len(is_mixed), 0), np.float32)
     if not (2 <= len(mixed) <= _MOST_INPUTS and is_kept.any()):
         return blend
-    patterns = bystander_patterns(_scaled(steps, mixed), standardised(steps.before[:, is_affected & ~is_mixed]), 192)
+    patterns = bystander_patterns(_scaled(steps, mixed), standardised(steps.before[:, is_affected & ~is_mixed]))
     if np.square(patterns[is_kept]).sum(axis=1).mean() > _MATERIAL:
         directions, spreads = patterns / np.linalg.norm(patterns, axis=0), steps.after[:, mixed].std(axis=0)[:, None]
         blend = np.zeros((2, len(is_mixed), directions.shape[1]), np.float32)
@@ -48,14 +51,16 @@ def find_blend(steps: Steps, is_mixed: np.ndarray, is_kept: np.ndarray, is_affec
     return blend
 
 
-def bystander_patterns(steps: Steps, known: np.ndarray, n_components: int) -> np.ndarray:
+def bystander_patterns(steps: Steps, known: np.ndarray) -> np.ndarray:
     """``[inputs, bystanders]``: orthogonal columns, found among the principal components of centred steps."""
     variances, axes = np.linalg.eigh(covariance(steps.after))
-    used = np.flatnonzero(variances > 1e-6 * variances[-1])[-n_components:]
+    used = np.flatnonzero(variances > 1e-6 * variances[-1])[-_MOST_COMPONENTS:]
     axes, spreads = axes[:, used], np.sqrt(variances[used])
     white = steps._replace(before=steps.before @ (axes / spreads), after=steps.after @ (axes / spreads))
-    directions, sizes, _ = np.linalg.svd(Experiment(white).directions(steps.after, known), full_matrices=False)
-    return np.asarray((directions * sizes)[:, sizes > 0.1 * np.sqrt(variances.mean())])
+    directions, sizes, _ = np.linalg.svd(Experiment(white, False).directions(steps.after, known), full_matrices=False)
+    # Noise on every pixel, or many sprites, fill more directions than were searched. No few of those stand out.
+    floor = 20 * variances[-_MOST_COMPONENTS] if len(variances) > _MOST_COMPONENTS else 0
+    return np.asarray((directions * sizes)[:, np.square(sizes) > max(floor, 0.01 * variances.mean())])
 
 
 def unblended(rows: np.ndarray, blend: np.ndarray) -> np.ndarray:

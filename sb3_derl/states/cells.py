@@ -1,12 +1,12 @@
 """Which observations count as the same state. The data decides, since declared bounds and types often mislead."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from sb3_derl.common.arrays import Observations, leaves
+from sb3_derl.common.encoding import ActionEncoder
 from sb3_derl.common.spaces import parts
 from sb3_derl.states.bystanders import find_blend, judge_inputs, unblended
 from sb3_derl.states.statistics import usual_range
@@ -49,7 +49,7 @@ class Reservoir:
 
     def periods(self) -> np.ndarray:
         """In which period of the run so far each row was added."""
-        return self._times[: self.count] * PERIODS // self.count
+        return self._times[: self.count] * PERIODS // max(self.count, 1)
 
     def clear(self) -> None:
         self.count = 0
@@ -58,13 +58,11 @@ class Reservoir:
 class Survey:
     """Keeps a sample of steps, and sorts the inputs into bystanders, categorical ones and continuous ones."""
 
-    def __init__(
-        self, space: spaces.Space, rng: np.random.Generator, actions: Callable[[np.ndarray], np.ndarray] = np.asarray
-    ) -> None:
+    def __init__(self, space: spaces.Space, action_space: spaces.Space, rng: np.random.Generator) -> None:
         pieces = leaves(parts(space))
         sizes = [int(np.prod(piece.shape)) for piece in pieces]
         self._is_categorical = np.repeat([not isinstance(piece, spaces.Box) for piece in pieces], sizes)
-        self._actions = actions
+        self._actions = ActionEncoder(action_space)
         self.size = sum(sizes)
         self._sample = Reservoir(int(np.clip(_SAMPLE_BYTES // (8 * self.size), 8, _SAMPLE_ROWS)), rng)
         self._fit_at = _FIRST_FIT
@@ -75,14 +73,6 @@ class Survey:
         self.blend = np.zeros((2, self.size, 0), np.float32)
         #: The width of a cell along each continuous input, and 0 for the others.
         self.widths = np.zeros(self.size, np.float32)
-
-    @property
-    def is_noise(self) -> np.ndarray:
-        return self.is_bystander
-
-    @is_noise.setter
-    def is_noise(self, value: np.ndarray) -> None:
-        self.is_bystander = value
 
     def flat(self, observations: Observations, count: int) -> np.ndarray:
         columns = [np.asarray(array).reshape(count, -1) for array in leaves(observations)]

@@ -41,7 +41,7 @@ class StateEncoder:
         #: By their keys in the observation, the cells of its pictures.
         self.pictures: dict[str, PictureCells] = {key: cells for key, cells in by_key.items() if cells}
         numbered = each(lambda part, cells: spaces.Discrete(2**24) if cells else part, parts(space), self._pictures)
-        self.survey = Survey(spaces.Dict(numbered) if isinstance(numbered, dict) else numbered, rng, self._actions)
+        self.survey = Survey(spaces.Dict(numbered) if isinstance(numbered, dict) else numbered, action_space, rng)
         is_number = [cells is not None for cells in leaves(self._pictures)]
         self._is_picture = np.repeat(is_number, [int(np.prod(part.shape)) for part in leaves(numbered)])
         self._coarse = Cells(self.survey, n_grids, n_axes)

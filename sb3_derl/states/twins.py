@@ -51,14 +51,14 @@ class Steps(NamedTuple):
 class Experiment:
     """Judges each input of some standardised steps, or each direction through them."""
 
-    def __init__(self, steps: Steps) -> None:
+    def __init__(self, steps: Steps, limits_changes: bool) -> None:
         self._steps = steps
         changes = steps.after - steps.before
         self._has_changed = changes != 0
-        # A few huge changes, as in a crash, would decide every correlation. Whole steps shrink, so directions stay.
-        sizes = np.abs(changes)
-        usual = np.square(np.sqrt(sizes).sum(axis=0) / (self._has_changed.sum(axis=0, dtype=np.float32) + TINY))
-        changes /= np.maximum((sizes / (8 * usual + TINY)).max(axis=1, keepdims=True), 1)
+        if limits_changes:  # or a few huge ones, as in a crash, would decide every correlation
+            counts = self._has_changed.sum(axis=0, dtype=np.float32) + TINY
+            limits = 8 * np.square(np.sqrt(np.abs(changes)).sum(axis=0) / counts)
+            changes = changes.clip(-limits, limits)
         self._changes = changes - changes.mean(axis=0)
 
         # The policy sees bystanders too, so what the observation explains is taken out of both actions and changes.
@@ -117,7 +117,8 @@ class Experiment:
         foreseen = _agree(after[one], after[other], alone, periods[one])
         lasting = _agree(before[one] - before[other], after[one] - after[other], alone, periods[one])
         weights = self._whitening @ self._whitening @ covariance(before, after)  # of a regression of after on before
-        is_traceless = (np.abs(weights).max(axis=1) < _TRACE) & (lasting.correlation < 2 * _TRACE)
+        copies = (np.abs(covariance(before)) > 0.9).sum(axis=1)  # they share one weight among them
+        is_traceless = (copies * np.abs(weights).max(axis=1) < _TRACE) & (lasting.correlation < 2 * _TRACE)
         return np.asarray(is_traceless & (foreseen.correlation < _FORESEEN) & (foreseen.events > 16))
 
     def directions(self, rows: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -127,20 +128,23 @@ class Experiment:
         :param known: ``[steps, width]``, further inputs that the agent affects.
         """
         steps, (count, size) = self._steps, self._changes.shape
-        axes, traces, _ = np.linalg.svd(covariance(steps.before, steps.after))
-        fleeting, lasting = axes[:, traces < 1.5 * _TRACE], axes[:, traces >= 1.5 * _TRACE]
-        before, changes, rest, effects = (x @ lasting for x in (steps.before, self._changes, self._rest, self._effects))
-        identity = np.eye(lasting.shape[1], dtype=np.float32)
+        actions = _components(unit_spread(steps.actions))
+        after = steps.after - actions @ covariance(actions, steps.after)
+        axes, traces, _ = np.linalg.svd(covariance(steps.before, after))
+        fleeting, identity = axes[:, traces < 1.5 * _TRACE], np.eye(size, dtype=np.float32)
+        lasting = identity - fleeting @ fleeting.T
+        changes, rest, effects = self._changes, self._rest, self._effects
 
         filters, _ = ratios(covariance(rest, effects), covariance(rest) + 1e-3 * identity)
         response = _agree(rest @ filters, effects @ filters, identity, steps.periods).correlation
         by_chance = min(2.5 * np.sqrt(size / count), 0.4)  # the best of many directions
         kept = filters[:, (response > _ALIKE * 2 / 3 + by_chance) & ((changes @ filters).var(axis=0) > 0.01)]
         direct = kept @ np.linalg.lstsq(changes @ kept, changes)[0]  # picks out the part of a change that responds
-        still = 1e-4 * identity  # makes a bystander of what changes only between episodes
-        total = 2 * covariance(changes) + still
+        # This makes a bystander of what changes only between episodes, unless it is rare, as a key is at first.
+        still = 3e-4 * covariance(steps.before[_is_in_smaller_half(steps.before)])
+        total = 2 * covariance(changes) + 1e-4 * identity
         for _ in range(_ROUNDS):
-            one, other = steps.twins(np.hstack([known, standardised(before @ kept)]))
+            one, other = steps.twins(np.hstack([known, steps.before @ lasting @ np.linalg.qr(kept)[0]]))
             # Rare changes are among the larger differences, which are left out. So they count.
             unlike = changes[one] - changes[other]
             unlike = unlike[_is_in_smaller_half(unlike @ whitening(total, 0))]
@@ -151,10 +155,12 @@ class Experiment:
 
         gaps, row_gaps = steps.after[one] - steps.after[other], rows[one] - rows[other]
         # Twins that end in the same state differ by bystanders alone.
-        is_same = _is_in_smaller_half(gaps @ lasting @ kept)
-        moving = _regression(row_gaps[is_same], gaps[is_same] @ lasting @ filters[:, shares >= _REPEATED])
-        filters, shares = ratios(covariance(gaps @ fleeting), 2 * covariance(steps.after @ fleeting))
-        return np.hstack([moving, _regression(row_gaps, gaps @ fleeting @ filters[:, shares > 1 - _REPEATED])])
+        is_same = _is_in_smaller_half(gaps @ (lasting @ np.linalg.qr(kept)[0]))
+        moving = _patterns(row_gaps[is_same], gaps[is_same], filters[:, shares >= _REPEATED])
+        filters, shares = ratios(
+            covariance(gaps @ fleeting), 2 * covariance(after @ fleeting) + 1e-3 * fleeting.T @ fleeting
+        )
+        return np.hstack([moving, _patterns(row_gaps, gaps, fleeting @ filters[:, shares > 1 - _REPEATED])])
 
 
 class _Agreement(NamedTuple):
@@ -192,6 +198,7 @@ def _is_in_smaller_half(rows: np.ndarray) -> np.ndarray:
     return np.asarray(sizes <= np.median(sizes))
 
 
-def _regression(gaps: np.ndarray, causes: np.ndarray) -> np.ndarray:
-    """What one standard deviation of each cause adds to a row. A gap between two rows has twice their variance."""
-    return covariance(gaps, causes @ whitening(2 * covariance(causes), 1e-6))
+def _patterns(row_gaps: np.ndarray, gaps: np.ndarray, filters: np.ndarray) -> np.ndarray:
+    """What one standard deviation along the filters adds to a row, by a regression between twins."""
+    causes = gaps @ np.linalg.qr(filters)[0]
+    return covariance(row_gaps, causes) @ np.linalg.matrix_power(whitening(covariance(causes), 1e-3), 2)

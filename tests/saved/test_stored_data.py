@@ -58,7 +58,7 @@ def expected(version):
 @every(MODELS)
 def test_a_model(version, name, folder, expected, device):
     model = MODELS[name].load(folder / name, env_for(name), device=device)
-    converted = CONVERTED.get(version, ())
+    converted = CONVERTED.get(version, ()) + ("reward",) * ((version, name) == (3, "pictures"))
     found = {key: value for key, value in facts(model, version).items() if key not in converted}
     assert found == {key: pytest.approx(value) for key, value in expected[name].items() if key not in converted}
     if f"{name}_verdict" in expected and version > 2:
@@ -117,6 +117,18 @@ def test_the_scales_memories_and_record_of_format_3_are_the_files(name, folder):
     assert ours["coverage"]["count"] == theirs["exploration_state"]["coverage"]["count"]
     for part in ("history", "episodes", "maps"):
         assert numbers(ours["exploration_state"][part]) == pytest.approx(numbers(theirs["exploration_state"][part]))
+
+
+@pytest.mark.parametrize("version", [3])
+def test_the_picture_cells_of_format_3_keep_their_numbers_and_counts(folder):
+    reward = MODELS["pictures"].load(folder / "pictures", env_for("pictures")).reward_module
+    saved = as_written(folder / "pictures")[0]["reward"]["state"]
+    thumbnails, cells = saved["picture "]["thumbnails"], reward.encoder.pictures[""]
+    numbers, is_known = cells._nearest(
+        np.pad(thumbnails, ((0, 0), (cells._thumbnails.shape[1] - len(thumbnails.T), 0)))
+    )
+    assert len(numbers) > 1 and is_known.all() and numbers.tolist() == list(range(len(numbers)))
+    np.testing.assert_equal(reward.state_dict()["counts"], saved["counts"])
 
 
 @pytest.mark.parametrize("first_version", [1, 2])

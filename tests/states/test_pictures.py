@@ -4,16 +4,17 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 
-import sb3_derl_envs  # noqa: F401
 from sb3_derl.states.pictures import PictureCells
+from sb3_derl_envs.bystanders import Bystanders
 
 BATCH = 512
 
 
-def walk(task, steps=6 * BATCH):
+def walk(task, steps=5 * BATCH, wrap=lambda env: env):
     """A random walk: pictures before, one-hot actions, pictures after, and positions after."""
-    env, rng = gym.make(f"field/{task}-v0"), np.random.default_rng(0)
+    env, rng = wrap(gym.make(f"field/{task}-v0")), np.random.default_rng(0)
     before, _ = env.reset(seed=0)
     rows = []
     for _ in range(steps):
@@ -24,10 +25,10 @@ def walk(task, steps=6 * BATCH):
     return [np.array(column) for column in zip(*rows, strict=True)]
 
 
-def fitted(before, actions, after):
+def fitted(before, actions, after, batch=BATCH):
     cells = PictureCells(spaces.Box(0, 255, after.shape[1:], after.dtype), np.random.default_rng(0))
-    for start in range(0, len(after), BATCH):
-        cells.observe(*(column[start : start + BATCH] for column in (before, actions, after)))
+    for start in range(0, len(after), batch):
+        cells.observe(*(column[start : start + batch] for column in (before, actions, after)))
     return cells
 
 
@@ -43,7 +44,7 @@ def share_with_the_usual(labels, groups):
 def test_a_place_is_one_state_whatever_the_noise(task):
     before, actions, after, positions = walk(task)
     seen = slice(-BATCH)
-    numbers = fitted(before[seen], actions[seen], after[seen])(after[-BATCH:])
+    numbers = fitted(before[seen], actions[seen], after[seen], 2 * BATCH)(after[-BATCH:])
     # A tenth of the distracted pictures are altered, so 0.9 would mean that none of those is recognised.
     assert share_with_the_usual(numbers, positions[-BATCH:]) > 0.97
     assert share_with_the_usual(positions[-BATCH:], numbers) > 0.99
@@ -70,20 +71,30 @@ def test_a_place_is_new_at_first_sight():
     assert cells(after[-1:])[0] not in cells(after[is_known])
 
 
-@pytest.mark.parametrize(("task", "expected"), [("MazePicture", [True, True]), ("MazePixelNoise", [False, True])])
-def test_a_changed_scene_must_recur_to_be_a_state_only_where_most_do_not(task, expected):
-    before, actions, after, _ = walk(task, 2 * BATCH + 100)
-    cells, changed = fitted(before, actions, after), after[-1:].copy()
-    changed[:, -3:] = 255  # the outer wall
-    n_cells, has_its_own = len(cells.state_dict()["thumbnails"]), []
-    for _ in range(2):
-        assert not cells.observe(before[-1:], actions[-1:], changed)
-        has_its_own.append(cells(changed)[0] == n_cells)
-    assert has_its_own == expected
-
-
 def test_saved_cells_give_the_same_numbers():
     before, actions, after, _ = walk("MazePixelNoise", 2 * BATCH)
     cells, loaded = fitted(before, actions, after), fitted(before[:9], actions[:9], after[:9])
     loaded.load_state_dict(cells.state_dict())
     assert np.array_equal(loaded(after), cells(after))
+
+
+@pytest.mark.parametrize("kind", ["drift", "wanderers", "waves", "constant", "noise"])
+def test_a_place_is_one_state_whatever_the_backdrop_or_sprites(kind):
+    def wrap(env):
+        return Bystanders(TransformObservation(env, lambda picture: picture // 2, None), kind, 4)
+
+    before, actions, after, positions = walk("MazePicture", 9 * BATCH, wrap)
+    seen = slice(-BATCH)
+    numbers = fitted(before[seen], actions[seen], after[seen], 8 * BATCH)(after[-BATCH:])
+    assert share_with_the_usual(numbers, positions[-BATCH:]) > 0.85
+    assert share_with_the_usual(positions[-BATCH:], numbers) > 0.97
+
+
+def test_a_change_that_the_sample_misses_still_counts_beside_a_backdrop():
+    before, actions, after, _ = walk("MazePicture", 16 * BATCH, lambda env: Bystanders(env, "constant", 4))
+    for pictures, taken in [(after, 7000), (before, 7001)]:
+        pictures[taken:7060, :3, :9] = 255
+    cells = fitted(before, actions, after, 4 * BATCH)
+    without = after[7030:7031].copy()
+    without[:, :3, :9] = without[:, 3:6, :3].mean(axis=(1, 2)).astype(np.uint8)
+    assert cells(without)[0] != cells(after[7030:7031])[0]

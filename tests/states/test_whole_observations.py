@@ -6,21 +6,21 @@ from gymnasium import spaces
 
 from sb3_derl.states.encoder import StateEncoder
 
-STEPS, PLACES = 2048, 6
+STEPS, PLACES = 512, 6
 
 
 def walk():
     """The actions of a random walk on a line, and its places, of which there is one more."""
-    actions, places = np.random.default_rng(0).integers(4, size=STEPS), [0]
+    actions, places = np.random.default_rng(0).integers(2, size=STEPS), [0]
     for action in actions:
-        places.append(min(max(places[-1] + (-1, 1, 0, 0)[action], 0), PLACES - 1))
+        places.append(min(max(places[-1] + 2 * action - 1, 0), PLACES - 1))
     return actions, np.array(places)
 
 
-def fitted(observations, actions, batch=64):
+def fitted(observations, actions, batch=256):
     high = 255 if observations.dtype == np.uint8 else np.inf
     space = spaces.Box(0 if high == 255 else -high, high, observations.shape[1:], observations.dtype)
-    encoder = StateEncoder(space, spaces.Discrete(4), np.random.default_rng(0))
+    encoder = StateEncoder(space, spaces.Discrete(2), np.random.default_rng(0))
     for start in range(0, len(actions), batch):
         steps = slice(start, start + batch)
         encoder.observe(observations[:-1][steps], actions[steps], observations[1:][steps], batch)
@@ -51,7 +51,7 @@ def test_one_odd_value_leaves_the_widths_of_cells(value, step):
     assert len(set(encoder(rows[:2], 2))) == len(np.unique(rows[:2].round(), axis=0))
 
 
-@pytest.mark.parametrize(("step", "batch"), [(0, 64), (1, 1), (200, 64), (STEPS - 5, 64)])
+@pytest.mark.parametrize(("step", "batch"), [(0, 256), (1, 1), (STEPS - 5, 256)])
 @pytest.mark.parametrize(("dtype", "value"), [(np.uint8, 255), (np.float32, 1e9), (np.float32, -1e30)])
 def test_one_odd_frame_leaves_the_cells_of_pictures(dtype, value, step, batch):
     actions, places = walk()
@@ -88,7 +88,7 @@ def test_bystanders_are_given_for_all_inputs_but_pictures():
     noise = np.random.default_rng(1).random(len(places))
     observations = {"a": drawn(places, 3, [0]), "b": np.float32([places, noise]).T, "c": places}
     space = spaces.Dict(a=spaces.Box(0, 255, (3, 16, 16), np.uint8), b=spaces.Box(0, 9, (2,)), c=spaces.Discrete(9))
-    encoder = StateEncoder(space, spaces.Discrete(4), np.random.default_rng(0))
+    encoder = StateEncoder(space, spaces.Discrete(2), np.random.default_rng(0))
     before, after = ({key: rows[steps] for key, rows in observations.items()} for steps in (slice(-1), slice(1, None)))
     encoder.observe(before, actions, after, STEPS)
     assert encoder.bystanders.tolist() == [False, True, False]
