@@ -85,7 +85,6 @@ class CuriosityBottleneck(LearnedReward):
     warmup_steps: int = 256
     embedding_dim: int = 64
     net_arch: Any = None
-    newest_frame: bool = True
 
     def __post_init__(self) -> None:
         if self.net_arch is None:

@@ -244,6 +244,19 @@ def test_a_users_attributes_are_saved_without_more_code():
     assert second.compute(random_transitions())[0, 0] == 2
 
 
+@pytest.mark.parametrize("name", sorted(set(REWARDS) - {"adaptive_count", "re3"}))
+def test_every_channel_of_a_picture_counts(name):
+    space = spaces.Box(0, 255, (8, 8, 4), np.uint8)
+    steps = random_transitions(space, shape=(12, 2))
+    same = replace(steps, observations=steps.observations * 0, next_observations=steps.next_observations * 0)
+    for channel in range(4):
+        only = np.uint8(np.arange(4) == channel)
+        varied = replace(
+            steps, observations=steps.observations * only, next_observations=steps.next_observations * only
+        )
+        assert not np.array_equal(build(name, space).compute(varied), build(name, space).compute(same))
+
+
 def test_a_bottleneck_that_was_saved_with_the_newest_frame_alone_goes_on_with_that():
     space = OBSERVATION_SPACES["channels_first"]
     saved, reward = (build("curiosity_bottleneck", space, newest_frame=newest) for newest in (True, False))
