@@ -28,6 +28,7 @@ from sb3_derl.exploration.extended_actions import ExtendedActions
 from sb3_derl.exploration.frontier import HISTORY, Frontier
 from sb3_derl.exploration.reward_mix import RewardMix, RewardWeights
 from sb3_derl.exploration.scheduler import Scheduler
+from sb3_derl.exploration.task_change import TaskChange
 from sb3_derl.learning.config import OffPolicyConfig
 from sb3_derl.learning.divergence import Divergence
 from sb3_derl.learning.off_policy import OffPolicyLearner
@@ -57,6 +58,7 @@ class Decoupling(Method):
         extended = ExtendedActions(config, space, exploiter.acts_squashed, n_envs, random)
         self.scheduler = Scheduler(config, parts.coverage, self.frontier.is_possible)
         self.behaviour = Behaviour(config, self.scheduler, [extended, self.frontier], space, n_envs, random)
+        self.task_change = TaskChange()
         self.reward_mix = RewardMix(config)
         self.imitation = SelfImitation(config, "imitation_coef", storage)
 
@@ -108,6 +110,11 @@ class Decoupling(Method):
 
         # Explore less while the exploiter improves, and more while it stalls and new states turn up.
         self.scheduler.observe(episodes)
+        clock = self.parts.coverage.steps
+
+        for episode in episodes:
+            if episode.role.is_exploiters_own and self.task_change.observe(episode.task_return, clock):
+                self._forget_the_task()
         return Outcome(episodes, bonus, weights.intrinsic, exploits)
 
     def train_others(self, is_round_over: bool) -> None:
@@ -127,6 +134,12 @@ class Decoupling(Method):
             explorer.update_learning_rate()
             explorer.train(**arguments)
             explorer.begin_rollout()  # no callback reads its steps, and they may be pictures
+
+    def _forget_the_task(self) -> None:
+        """It has changed, so what was tried and what paid no longer hold."""
+        for memory in (self.imitation, self.frontier, self.parts.coverage, self.scheduler, self.replay):
+            if memory is not None:
+                memory.forget()
 
     def _give_to_explorer(self, rollout: Rollout, is_own: np.ndarray) -> None:
         rollout = replace(rollout, correction="vtrace" if self.behaviour.is_mixed else None)
@@ -179,6 +192,7 @@ class Decoupling(Method):
         return {
             "scheduler": self.scheduler,
             "bonus_scale": self.reward_mix.scale,
+            "task_change": self.task_change,
             "frontier": self.frontier,
             "best_episodes": self.imitation,
         }

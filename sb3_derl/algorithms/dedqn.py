@@ -16,7 +16,7 @@ from sb3_derl.learning.dqn import DQNLearner
 from sb3_derl.rewards.registry import RewardChoice
 
 _N_STEPS = 5
-_ACTION_GAP_COEF = 0.5
+_ACTION_GAP_COEF = 0.8
 _TAU = 0.1
 _TARGET_UPDATE_INTERVAL = 200
 
@@ -28,7 +28,7 @@ class DeDQN(ReplayingAlgorithm):
         DQN, if you give ``target_update_interval``.
     :param target_update_interval: the steps between two updates of the target network. ``"auto"`` is 200.
     :param n_steps: the length of a return. ``"auto"`` is 5. A number gives DQN's own targets: it turns
-        ``cut_returns="auto"`` from true to false, and ``action_gap_coef="auto"`` from 0.5 to 0. A
+        ``cut_returns="auto"`` from true to false, and ``action_gap_coef="auto"`` from 0.8 to 0. A
         ``replay_buffer_class`` does the second too.
     """
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-_MIN_PRIORITY = 1e-6
+MIN_PRIORITY = 1e-6
 
 
 class SumTree:
@@ -44,6 +44,6 @@ class Priorities(SumTree):
         return ((priorities.min() / priorities) ** exponent).astype(np.float32)
 
     def follow(self, rows: np.ndarray, errors: np.ndarray, exponent: float) -> None:
-        priorities = (np.abs(errors, dtype=np.float64) + _MIN_PRIORITY) ** exponent
+        priorities = (np.abs(errors, dtype=np.float64) + MIN_PRIORITY) ** exponent
         self.set(rows, priorities)
         self.highest = max(self.highest, float(priorities.max()))

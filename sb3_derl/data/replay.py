@@ -13,6 +13,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from sb3_derl.common.arrays import Observations, each, flatten, take
 from sb3_derl.common.masks import split_masks
 from sb3_derl.data.buffers import is_plain
+from sb3_derl.data.priorities import MIN_PRIORITY
 from sb3_derl.data.replay_notes import ReplayNotes
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.data.transitions import Transitions
@@ -137,6 +138,13 @@ class Replay:
             buffer.pos = (buffer.pos + total) % buffer.buffer_size
         write(self._notes.ends, dones)
         self._notes.add(positions, {name: values[keep] for name, values in extras.items()})
+
+    def forget(self) -> None:
+        """The task has changed, so draw only the steps to come. The buffer keeps the others."""
+        notes = self.current_notes()
+        notes.n_current = 1
+        if notes.priorities:
+            notes.priorities.set(np.arange(self._buffer.size() * self._buffer.n_envs), MIN_PRIORITY)
 
     def cut(self) -> None:
         """End the episodes in progress as a time limit would, so that no return runs on into what follows."""

@@ -26,6 +26,8 @@ class ReplayNotes:
         self.priorities = Priorities(self.ends.size) if self._is_prioritized else None
         self.mask_table: MaskTable | None = None
         self.reward_limit = Limit()
+        #: How many of the newest positions hold steps of the task as it now is.
+        self.n_current = self._buffer.buffer_size
         # The buffer as we last saw it.
         self._position, self._was_full, self._checksum = 0, False, 0
 
@@ -48,6 +50,7 @@ class ReplayNotes:
                 self.extras[name] = np.empty((*self.ends.shape, *extras[name].shape[2:]), extras[name].dtype)
                 self.extras[name][: buffer.size()] = 1
             self.extras[name][positions] = values
+        self.n_current += len(positions)
         self.reward_limit.observe(buffer.rewards[positions])
         if self.priorities:
             rows = (positions[:, None] * buffer.n_envs + np.arange(buffer.n_envs)).ravel()

@@ -75,7 +75,11 @@ class Sampler:
             raise ValueError("The replay buffer is empty")
         if priorities and self._shaping is None:
             return self._from_rows(priorities.draw(batch_size, rng))
-        return self._from_rows(rng.integers(buffer.size() * buffer.n_envs, size=batch_size))
+        count = min(self._notes.n_current, buffer.size())
+        rows = rng.integers(count * buffer.n_envs, size=batch_size)
+        if count < buffer.size():
+            rows = (rows + (buffer.pos - count) * buffer.n_envs) % buffer.dones.size
+        return self._from_rows(rows)
 
     def _from_rows(self, rows: np.ndarray) -> Sample:
         buffer, notes, view = self._buffer, self._notes, self._view

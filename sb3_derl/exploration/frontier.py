@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_derl.common.arrays import Observations
+from sb3_derl.common.limit import Limit
 from sb3_derl.common.masks import split_masks
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.data.episodes import Episode, Role, StateKeys
@@ -83,14 +84,15 @@ class Frontier(Strategy):
         self._random = random
         self._n_actions = int(action_space.n) if isinstance(action_space, spaces.Discrete) else 0
         self._scripts: list[list[int]] = [[] for _ in range(n_envs)]  # actions to come, last first
-        self._forget()
+        self._return_limit = Limit(occasion_steps=1)
+        self.forget()
 
     def _follow_keys(self) -> None:
         """If states have other keys than before, all that is known of them is void."""
         if self._keys.version != self._version:
-            self._forget()
+            self.forget()
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
         self._version = self._keys.version
         self._tried: dict[Hashable, int] = {}  # for each state, a bit for each action
         self._routes: dict[Hashable, list[Route]] = {}  # by first state
@@ -125,8 +127,10 @@ class Frontier(Strategy):
         if not episode.is_whole:
             return
         start = episode.start_key(self._keys)
+        self._return_limit.observe(np.array([episode.task_return]))
         if episode.task_return > self._best_return + _TIE * abs(episode.task_return):
-            self._best_return = episode.task_return
+            if episode.task_return <= self._return_limit.value:  # an odd one sets no record until a replay repeats it
+                self._best_return = episode.task_return
             self._best = Route(start, episode.actions, episode.length, REPLAYS)
         if start not in self._routes:
             if len(self._routes) < MAX_STATES:

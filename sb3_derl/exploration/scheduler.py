@@ -56,6 +56,11 @@ class Scheduler:
         self._coverage = coverage
         self._has_frontier = has_frontier
         self._return_limit = Limit(occasion_steps=1)
+        self.forget()
+
+    def forget(self) -> None:
+        """Schedule as if the run began now."""
+        self._origin = self._coverage.steps, self._coverage.discoveries
         self._now = _Totals()
         self._checkpoints = deque([self._now])
         #: The share of all steps that explore.
@@ -78,7 +83,8 @@ class Scheduler:
                 squared_returns += task_return**2
             elif role in WAYS:
                 _move(self._yields, WAYS.index(role), episode.bonus / episode.length)
-        self._now = _Totals(self._coverage.steps, self._coverage.discoveries, episodes, returns, squared_returns)
+        steps, discoveries = self._coverage.steps - self._origin[0], self._coverage.discoveries - self._origin[1]
+        self._now = _Totals(steps, discoveries, episodes, returns, squared_returns)
 
         if self._now.steps > _CHECKPOINT_GROWTH * self._checkpoints[-1].steps:
             self._checkpoints.append(self._now)
@@ -164,6 +170,7 @@ class Scheduler:
     def state_dict(self) -> dict[str, Any]:
         return {
             "totals": [tuple(totals) for totals in (*self._checkpoints, self._now)],
+            "origin": self._origin,
             "exploring_share": self.exploring_share,
             "novelty": self._novelty,
             "lengths": dict(self._lengths),
@@ -173,6 +180,7 @@ class Scheduler:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._checkpoints = deque(_Totals(*totals) for totals in state["totals"])
         self._now = self._checkpoints.pop()
+        self._origin = state["origin"]
         self.exploring_share = state["exploring_share"]
         self._novelty = state["novelty"]
         self._lengths = state["lengths"]

@@ -73,6 +73,9 @@ class SelfImitation(LossTerm):
     def best_return(self) -> float | None:
         return self.kept[0].task_return if self.kept else None
 
+    def forget(self) -> None:
+        self.kept.clear()
+
     def add(self, episode: Episode) -> None:
         """Keep an episode if its return is among the best. Of two that tie, the shorter is the better."""
         if len(self.kept) == N_EPISODES and not _is_better(episode, self.kept[-1]):

@@ -52,13 +52,17 @@ class Coverage:
             encoder.observe(before, flatten(steps.actions), after, count)
         if encoder.version != self._version:
             self._version = encoder.version
-            self._visits[:] = 0
-            self._cells = 0
+            self.forget()
             self._mark(np.concatenate(encoder.survey.sample()[::2]))
         if not self.steps:
             self._mark(encoder.rows(before, count))
         self.steps += count
         self.discoveries += self._mark(encoder.rows(after, count))
+
+    def forget(self) -> None:
+        """From now on, every state is a discovery again."""
+        self._visits[:] = 0
+        self._cells = 0
 
     def _mark(self, rows: np.ndarray) -> float:
         """Returns how many of their cells are new."""

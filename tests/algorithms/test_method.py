@@ -259,7 +259,7 @@ def test_dedqns_values_are_those_of_its_greedy_policy_unless_n_steps_is_given(se
     assert values == pytest.approx(expected, abs=0.04)
 
 
-@pytest.mark.parametrize(("settings", "coef"), [({}, 0.5), ({"n_steps": 3}, 0), ({"action_gap_coef": 0.8}, 0.8)])
+@pytest.mark.parametrize(("settings", "coef"), [({}, 0.8), ({"n_steps": 3}, 0), ({"action_gap_coef": 0.5}, 0.5)])
 def test_action_gaps_are_widened_unless_dqns_own_targets_are_asked_for(settings, coef):
     assert DeDQN("MlpPolicy", vec(TwoChoices), **settings).action_gap_coef == coef
 

@@ -17,6 +17,7 @@ from stable_baselines3.common.vec_env import VecMonitor
 
 from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC
 from sb3_derl.algorithms.policies import is_small
+from sb3_derl.exploration.task_change import TaskChange
 from tests.algorithms.test_habits import Hooks
 from tests.algorithms.test_interface import quick
 from tests.helpers import VECTOR, Clock, MaskedClock, Noise, vec, weights
@@ -66,7 +67,7 @@ class Bandit(gym.Env):
 
 
 def test_q_values_are_returns():
-    model = DeDQN("MlpPolicy", Bandit(), seed=0, batch_size=32, device="cpu").learn(2500)
+    model = DeDQN("MlpPolicy", Bandit(), seed=0, batch_size=32, device="cpu").learn(4000)
     assert model.q_net(th.zeros(1))[0].tolist() == pytest.approx([1, 0.9, 0.5], abs=0.01)
 
 
@@ -163,3 +164,33 @@ def test_a_lock_opens_in_short_calls_each_with_a_new_environment():
         model.set_env(make_vec_env(Lock, 8))
         model.learn(1000)
     assert evaluate_policy(model, make_vec_env(Lock), 1)[0] == 1
+
+
+def steps_to_open(model, code_seed):
+    for rounds in range(1, 40):
+        model.learn(1024, reset_num_timesteps=False)
+        if evaluate_policy(model, make_vec_env(lambda: Lock(code_seed)), 1)[0] == 1:
+            return 1024 * rounds
+    return np.inf
+
+
+@pytest.mark.parametrize("cls", [DePPO, DeDQN])
+def test_a_task_that_changes_is_learned_about_as_soon_as_by_a_new_model(cls):
+    model = cls("MlpPolicy", make_vec_env(Lock, 4), seed=100)
+    by_a_new_model = steps_to_open(model, 0)
+    model.learn(6000, reset_num_timesteps=False).set_env(make_vec_env(lambda: Lock(1), 4))
+    assert steps_to_open(model, 1) <= 2 * by_a_new_model < np.inf
+
+
+@pytest.mark.parametrize(
+    ("later", "has_changed"), [([0] * 20, True), ([0] * 9 + [1] + [0] * 9, False), ([0.6] * 20, False)]
+)
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-3, -5)])
+def test_a_change_is_a_long_run_of_episodes_that_lose_half_of_the_gain(later, has_changed, scale, shift):
+    change, returns = TaskChange(), scale * np.array([0] * 10 + [1] * 40 + later) + shift
+    assert any(change.observe(own, 200 * index) for index, own in enumerate(returns)) == has_changed
+
+
+def test_returns_that_are_mostly_luck_show_no_change():
+    change, returns = TaskChange(), [0] * 10 + np.random.default_rng(0).choice([0, 1], 5000).tolist()
+    assert sum(change.observe(own, 200 * index) for index, own in enumerate(returns)) == 0

@@ -23,7 +23,9 @@ def descend(
         loss.backward(inputs=parameters)
         with in_scaled_units(optimizer, _among(scaled, parameters)):
             stepped = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-            _check_norm(th.nn.utils.clip_grad_norm_(stepped, max_norm).item())
+            norm = th.nn.utils.clip_grad_norm_(stepped, max_norm)
+            _check_norm(norm.item())
+            th.nn.utils.clip_grads_with_norm_(list(set(parameters) - set(stepped)), max_norm, norm)
             optimizer.step()
 
 
@@ -48,14 +50,17 @@ class GradientStep:
         if not (self._enabled and loss.requires_grad and self._flatten(optimizer, group["params"])):
             self._layout = []
             return descend(optimizer, loss, max_norm, self._scaled)
-        gradient, change = self._gradient.numpy(), self._change.numpy()  # NumPy has less overhead for each call
-        gradient.fill(0)
+        # NumPy has less overhead for each call.
+        raw, gradient, change = self._raw_gradient.numpy(), self._gradient.numpy(), self._change.numpy()
+        raw.fill(0)
         loss.backward(inputs=group["params"])
+        gradient[:] = raw
         for layer, gradients, _ in self._scaled_views:
             layer.scale_gradient(*gradients)
         norm = _check_norm(math.sqrt(gradient.dot(gradient)))
         if norm + 1e-6 > max_norm:
             gradient *= max_norm / (norm + 1e-6)
+            raw *= max_norm / (norm + 1e-6)
         beta1, beta2 = group["betas"]
         options = {"lr": group["lr"], "eps": group["eps"], "beta1": beta1, "beta2": beta2, "weight_decay": 0.0}
         flat = [self._change], [self._gradient], [self._first], [self._second]
@@ -82,6 +87,7 @@ class GradientStep:
             return False
 
         self._weights, weights = _as_views([parameter.data for parameter in parameters])
+        self._raw_gradient, raw_gradients = _as_views(weights)
         self._gradient, gradients = _as_views(weights)
         self._change, changes = _as_views(weights)
         gradient_of, change_of = (
@@ -98,7 +104,7 @@ class GradientStep:
         )
         self._steps = np.array(steps, dtype=np.float32)
         for index, (parameter, step) in enumerate(zip(parameters, th.from_numpy(self._steps), strict=True)):
-            parameter.data, parameter.grad = weights[index], gradients[index]
+            parameter.data, parameter.grad = weights[index], raw_gradients[index]
             states[index].update(step=step, exp_avg=first[index], exp_avg_sq=second[index])
         self._first_step = [states[0]["step"]]
         self._state: dict = optimizer.state

@@ -36,6 +36,7 @@ def migrate_model(version: int, settings: State, state: State, observation_space
         memories = _without_legacy_rules(memories)
     if "scheduler" in memories:
         memories["bonus_scale"] = bonus_scale(memories["scheduler"].pop("scale"))
+        memories["scheduler"]["origin"] = 0, 0.0
     if "exploration_state" in memories:
         memories["exploration_state"] = migrate_record(memories["exploration_state"])
         memories["coverage"] = memories["exploration_state"]["coverage"]
