@@ -1,5 +1,6 @@
 """Noticing that the task has changed, as in a curriculum, so that what is remembered of it no longer holds."""
 
+from bisect import bisect
 from collections import deque
 from typing import Any
 
@@ -10,6 +11,7 @@ USUAL_EPISODES = 40
 #: A slump lasts for at least so many of its episodes, and so many steps, which gives self-imitation time to end it.
 SLUMP_EPISODES = 10
 SLUMP_STEPS = 1_500
+_BY_CHANCE = 1e-9
 _ROUNDING = 1e-6
 
 
@@ -19,40 +21,43 @@ class TaskChange:
     def __init__(self) -> None:
         self._first: list[float] = []  # the returns of its first episodes
         self._usual: deque[float] = deque(maxlen=USUAL_EPISODES)
-        self._slump_episodes = 0
+        self._slump: list[float] = []
         self._slump_began = 0
 
     def observe(self, task_return: float, steps: int) -> bool:
         """Take in an episode that the exploiter had alone, when the run is so many steps old."""
         if len(self._first) < SLUMP_EPISODES:
             self._first.append(task_return)
-        if not self._is_a_slump(task_return):
-            self._usual.append(task_return)
-            self._slump_episodes = 0
+        self._slump.append(task_return)
+        chance = self._chance_of(task_return)
+        if chance == 1:
+            self._usual.extend(self._slump)
+            self._slump = []
             self._slump_began = steps
             return False
-        self._slump_episodes += 1
-        if self._slump_episodes < SLUMP_EPISODES or steps - self._slump_began < SLUMP_STEPS:
+        is_long = len(self._slump) >= SLUMP_EPISODES and steps - self._slump_began >= SLUMP_STEPS
+        if not is_long or chance ** len(self._slump) > _BY_CHANCE:
             return False
-        self._first.clear()
+        self._first, self._slump = [], []
         self._usual.clear()
         return True
 
-    def _is_a_slump(self, task_return: float) -> bool:
+    def _chance_of(self, task_return: float) -> float:
+        """If this return has lost half of the gain, the usual chance of such a one. Otherwise 1."""
         if len(self._usual) < USUAL_EPISODES:
-            return False
+            return 1
         usual = sorted(self._usual)
         untrained = sorted(self._first)[len(self._first) // 2]
         halfway = (untrained + usual[len(usual) // 2]) / 2
-        # Where returns are mostly luck, many usual ones lie below halfway too, and a run of them says nothing.
-        has_learned = usual[len(usual) // 4] > halfway > untrained + _ROUNDING * abs(untrained)
-        return has_learned and task_return < halfway
+        if task_return >= halfway or halfway <= untrained + _ROUNDING * abs(untrained):
+            return 1
+        return (bisect(usual, halfway) + 1) / (len(usual) + 1)
 
     def state_dict(self) -> dict[str, Any]:
-        slump = self._slump_episodes, self._slump_began
+        slump = list(self._slump), self._slump_began
         return {"first": list(self._first), "usual": np.array(self._usual), "slump": slump}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._first = list(state["first"])
         self._usual = deque(state["usual"].tolist(), maxlen=USUAL_EPISODES)
-        self._slump_episodes, self._slump_began = state["slump"]
+        self._slump, self._slump_began = state["slump"]
