@@ -21,11 +21,13 @@ from sb3_derl.common.returns import Targets, td_errors, uncorrected
 from sb3_derl.common.settings import names_mistakes, setting
 from sb3_derl.data.episodes import EpisodeLog
 from sb3_derl.data.rollout import Rollout, Sequences
+from sb3_derl.data.transitions import Transitions, join_steps
 from sb3_derl.exploration.behaviour import Decision
 from sb3_derl.exploration.config import ModelConfig
 from sb3_derl.learning.config import PPOConfig
 from sb3_derl.learning.learner import Task
 from sb3_derl.learning.ppo import PPOLearner
+from sb3_derl.rewards.curiosity_bottleneck import CuriosityBottleneck
 from sb3_derl.rewards.registry import RewardChoice
 from sb3_derl.rewards.runner import coefs, weight
 
@@ -111,6 +113,11 @@ class _DualValues(Method):
         self._parts = parts
         self._n_envs = parts.main.algorithm.n_envs
         self.scale = _ReturnScaler(self._n_envs)
+        self._raw_steps: list[Transitions] = []  # the rollout so far, as a bottleneck sees it
+        self._bottleneck: CuriosityBottleneck | None = None
+        if parts.runner and isinstance(parts.runner.module, CuriosityBottleneck):
+            self._bottleneck = parts.runner.module
+            self._bottleneck.waits_for_returns = True
 
     def restart(self, collector: Collector) -> None:
         self._episodes = EpisodeLog(self._n_envs, max_steps=0)
@@ -121,10 +128,19 @@ class _DualValues(Method):
         return Decision(actions, log_probs, np.zeros(self._n_envs, bool))
 
     def observe(self, steps: Collected) -> Outcome:
+        if not self._parts.main.steps_observed:
+            self._raw_steps.clear()
+        if self._bottleneck:
+            self._raw_steps.append(steps.raw)
         bonus = self._parts.bonus(steps)
         rewards = np.stack([steps.rollout.steps.rewards, self.scale(bonus, self._config.intrinsic_gamma)], axis=-1)
         self._parts.main.observe(steps.rollout.with_rewards(rewards))
         return Outcome(self._episodes.add(steps.raw, steps.raw, steps.infos), bonus, self.bonus_weight())
+
+    def train_bottleneck(self, task_returns: np.ndarray) -> None:
+        """As in Kim et al. (2019), it has the same targets as the task's value head."""
+        if self._bottleneck:
+            self._bottleneck.learn_returns(join_steps(self._raw_steps), task_returns.reshape(-1, self._n_envs))
 
     def bonus_weight(self) -> float:
         return coefs(self._config, self._parts.main.progress_remaining)[0]
@@ -144,6 +160,7 @@ class DualValuePPO(Algorithm):
     _config_class = _DualValueConfig
     _main_role = "agent"
     _main: _DualValueLearner
+    _method: _DualValues
 
     @names_mistakes
     def __init__(
@@ -184,6 +201,12 @@ class DualValuePPO(Algorithm):
         normalize_values: bool = False,
     ) -> None:
         super().__init__(locals())
+
+    def train(self, gradient_steps: int = 1, batch_size: int = 64) -> None:
+        """Update the agent on the rollout just collected, and then any Curiosity-Bottleneck on its returns."""
+        super().train(gradient_steps, batch_size)
+        assert self._main.latest is not None
+        self._method.train_bottleneck(self._main.latest.returns[:, 0])
 
     def _build_method(self, parts: Parts) -> Method:
         self._main.bonus_config = self._config

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.callbacks import ConvertCallback
 
-from sb3_derl import PooledExtractor
+from sb3_derl import DualValuePPO, PooledExtractor
 from sb3_derl.rewards import make_reward
 from sb3_derl.saving.migrations.rewards import reward_state
-from tests.helpers import walk, weights
+from tests.helpers import Clock, walk, weights
 
 PIXEL = spaces.Box(0, 255, (1, 1, 1), np.uint8)
 NUMBER = spaces.Box(-100, 100, (1,))
@@ -88,3 +89,20 @@ def test_the_first_steps_only_warm_up_the_input_statistics():
     assert loaded.compute(steps).all()
     loaded.update(steps, np.ones((2, 1)))
     assert not weights(loaded.networks).equal(before)
+
+
+def test_dual_value_ppo_trains_it_on_the_lambda_returns_of_the_task(monkeypatch):
+    settings = {"gamma": 0.5, "gae_lambda": 0.5, "n_steps": 4, "learning_rate": 0, "device": "cpu"}
+    reward = {"intrinsic_reward": "curiosity_bottleneck", "intrinsic_reward_kwargs": {"update_every": 3}}
+    model = DualValuePPO("MlpPolicy", Clock(3, reward=1.0), **reward, **settings)
+    model.policy.value_net.weight.data[:], model.policy.value_net.bias.data[:] = 0, th.tensor([8, 100])
+    trained = []
+    monkeypatch.setattr(
+        model.reward_module,
+        "_learn",
+        lambda steps, returns: trained.append((steps.next_observations.ravel().tolist(), returns.ravel().tolist())),
+    )
+    model.learn(4, ConvertCallback(lambda *_: model.num_timesteps < 2))  # the steps of a broken rollout are dropped
+    model.learn(8)
+    # R = 1 + 0.5 * (0.5 * 8 + 0.5 * the next R). It is 1 at an episode's end, and 1 + 0.5 * 8 at a rollout's.
+    assert trained == [([1, 2, 3], [3.8125, 3.25, 1]), ([1], [5]), ([2, 3, 1], [3.25, 1, 4.25]), ([2], [5])]
