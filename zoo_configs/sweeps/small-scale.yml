@@ -6,6 +6,6 @@ methods:
   Defaults: {algo: dea2c}
 grid: {intrinsic_coef: [0.01, 0.1, 1, 10, 100]}
 seeds: [0, 1, 2]
-n_episodes: 5000
+n_timesteps: 50000  # 5,000 episodes of DeepSea, and 2,500 of Hallway
 n_evaluations: 20
 n_eval_episodes: 1  # the tasks and the greedy policy are deterministic
