@@ -46,6 +46,6 @@ def ratios(numerator: np.ndarray, denominator: np.ndarray) -> tuple[np.ndarray, 
 
 def nearest(points: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For each point, the index of the nearest of ``others``."""
-    scores = points @ others.T
-    scores -= np.vecdot(others, others) / 2  # a point's own norm changes no order
-    return np.asarray(scores.argmax(axis=1))
+    halves = np.vecdot(others, others) / 2  # a point's own norm changes no order
+    parts = np.array_split(points, 1 + len(points) * len(others) // 2**17)  # each fits in the processor's cache
+    return np.concatenate([(part @ others.T - halves).argmax(axis=1) for part in parts])

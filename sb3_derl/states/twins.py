@@ -19,6 +19,7 @@ _SELDOM = 0.1  # of all steps
 _FORESEEN = 0.85  # twins' next values correlate less than this where an input is noise
 _TRACE = 0.2  # and its effect on any next value is less than this, in standard deviations
 _REPEATED = 0.4  # the share of a direction's variance by which twins may differ
+_MOST_MATCHED = 96  # dimensions in which twins are compared
 _MOST_ACTIONS = 8  # dimensions that are tested
 
 
@@ -38,7 +39,10 @@ class Steps(NamedTuple):
 
     def twins(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Steps, and for each the nearest in the other half by state and action. The worst matches are left out."""
-        tie_breaks = 0.02 * np.random.default_rng(0).random((len(states), 2), np.float32)
+        rng = np.random.default_rng(0)
+        if states.shape[1] > _MOST_MATCHED:  # a random projection keeps distances, roughly
+            states = states @ rng.standard_normal((states.shape[1], _MOST_MATCHED), np.float32)
+        tie_breaks = 0.02 * rng.random((len(states), 2), np.float32)
         points = np.hstack([unit_spread(states), unit_spread(self.actions), tie_breaks], dtype=np.float32)
         twins = np.zeros(len(points), int)
         for half in self.halves:
@@ -95,6 +99,8 @@ class Experiment:
             one, other = self._steps.twins(before[:, is_affected])
             is_comparable = (share > _SELDOM) | (before[one] == before[other])  # a key is picked up only once
             alike = _agree(changes[one] * is_comparable, changes[other] * is_comparable, groups, periods[one])
+            if not (alike.exceeds(bar) & ~is_affected).any():
+                break
             is_affected |= alike.exceeds(bar)
         is_noise = self._is_noise(one, other)
         is_affected &= ~is_noise
@@ -150,6 +156,8 @@ class Experiment:
             unlike = unlike[_is_in_smaller_half(unlike @ whitening(total, 0))]
             filters, shares = ratios(covariance(unlike - unlike @ direct) + still, total)
             kept = filters[:, shares < _REPEATED]
+            if kept.shape[1] == size:
+                break
         if not kept.size:
             return rows[:0].T
 
