@@ -51,6 +51,10 @@ class Reservoir:
         """In which period of the run so far each row was added."""
         return self._times[: self.count] * PERIODS // max(self.count, 1)
 
+    def steps_to_refill(self, due: int) -> int:
+        """The steps from now to the count ``due``, but enough for a new sample to be as large as this one."""
+        return max(due - self.count, min(self.count, self._capacity))
+
     def clear(self) -> None:
         self.count = 0
 
@@ -83,7 +87,7 @@ class Survey:
         before, after = self.flat(before, count), self.flat(after, count)
         self._sample.add(before, actions.reshape(count, -1), after)
         self._changes += (before != after).sum(axis=0, dtype=np.int32)
-        if self._sample.count < self._fit_at:
+        if self._sample.count < max(self._fit_at, _FIRST_FIT):
             return False
         self._fit_at = 2 * self._sample.count
         old = self.is_bystander, self.blend, self.widths
@@ -102,7 +106,7 @@ class Survey:
         varying = np.flatnonzero(after.max(axis=0) > after.min(axis=0))
         before, after = before[:, varying], after[:, varying]
         low, high = usual_range(after)
-        before, after = before.clip(low, high), after.clip(low, high)
+        before, after = before.clip(2 * low - high, 2 * high - low), after.clip(low, high)
         levels = 1 + np.count_nonzero(np.diff(np.sort(after, axis=0), axis=0), axis=0)
         is_number = ~self._is_categorical[varying]
         steps = Steps(before, self._actions(actions), after, self._sample.periods())
@@ -116,24 +120,25 @@ class Survey:
         self._is_shown[varying] = is_shown & is_bystander
 
         blend = find_blend(steps, is_number & (levels > _FEW_LEVELS) & ~is_drawn, ~is_bystander, is_affected)
-        is_blended = blend.any(axis=(0, 2))
-        is_bystander &= ~is_blended
-        is_continuous = is_blended | (is_number & ~is_bystander & (levels > min(_MOST_LEVELS, len(after) // 4)))
+        is_blended, ranges = blend.any(axis=(0, 2)), np.ptp(unblended(after, blend), axis=0)
+        if blend.size:  # an input of which next to nothing is left was a bystander alone
+            left = ranges[is_blended] / (high - low)[is_blended]
+            is_bystander[is_blended] = left < 0.2 * left.mean()
+        is_continuous = is_number & ~is_bystander & (is_blended | (levels > min(_MOST_LEVELS, len(after) // 4)))
 
         self.is_bystander = self._is_shown | (self.is_bystander & (self._changes == 0))
         self.is_bystander[varying] = is_bystander
         self.blend = np.zeros((2, self.size, blend.shape[2]), np.float32)
         self.blend[:, varying] = blend
         continuous = varying[is_continuous]
-        ranges = np.ptp(unblended(after, blend)[:, is_continuous], axis=0)
-        wanted, old = ranges.astype(np.float64) / _CELLS_ACROSS, self.widths[continuous]
+        wanted, old = ranges[is_continuous].astype(np.float64) / _CELLS_ACROSS, self.widths[continuous]
         self.widths = np.zeros(self.size, np.float32)
         self.widths[continuous] = np.where((old > wanted / 1.5) & (old < wanted * 1.5), old, wanted)
 
     def state_dict(self) -> dict[str, Any]:
         """The sample is left out, and starts anew."""
         fit = {"is_bystander": self.is_bystander, "blend": self.blend, "widths": self.widths}
-        return {**fit, "fit_at": self._fit_at - self._sample.count}
+        return {**fit, "fit_at": self._sample.steps_to_refill(self._fit_at)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.is_bystander, self.blend, self.widths = state["is_bystander"], state["blend"], state["widths"]

@@ -8,7 +8,6 @@ from sb3_derl.states.twins import Steps
 _SHADES = 6  # above a pixel's usual value, and as many below
 _REPEATS = 0.15  # how often twins must repeat a shade, beside those that they repeat best
 _LARGE = 0.15  # the share of all pixels that a backdrop covers, at times
-_FEWEST_STEPS = 128  # in which bystanders are looked for
 
 
 class Foreground:
@@ -42,7 +41,7 @@ class Foreground:
         return deviations if self.is_counted.all() else deviations * self.is_counted.take(self._shades(deviations))
 
     def fit(self, steps: Steps) -> None:
-        before, after = (rows.reshape(len(rows), self._depth, self._area) for rows in steps[::2])
+        before, after = (rows.reshape(len(rows), self._depth, self._area) for rows in (steps.before, steps.after))
         # A stack's earlier frame shows, at each step, what another channel has shown.
         is_copy = np.array([(after[:, [own]] == before).all(axis=(0, 2)) for own in range(self._depth)])
         is_new = is_copy.diagonal() | ~is_copy.any(axis=1)
@@ -52,7 +51,7 @@ class Foreground:
         self.usual = np.median(after[:, is_new], axis=0).ravel()
         ranges = np.ptp(after[:, is_new], axis=(0, 2))  # each channel may have its own units
         self.scales /= np.repeat(np.where(ranges > 0, ranges, min(ranges[ranges > 0], default=1)), self._area)
-        if len(after) >= _FEWEST_STEPS and all(half.any() for half in steps.halves):
+        if steps.are_enough:
             self._find_backdrop(steps)
             self._find_shades(steps)
 

@@ -113,7 +113,7 @@ class PictureCells:
         """The sample is left out, and starts anew."""
         foreground = {name: value for name, value in vars(self._foreground).items() if not name.startswith("_")}
         cells = {"thumbnails": self._thumbnails[:, self._foreground.pixels], "radius": self._radius}
-        return {"foreground": foreground, **cells, "fit_at": self._fit_at - self._sample.count}
+        return {"foreground": foreground, **cells, "fit_at": self._sample.steps_to_refill(self._fit_at)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self._foreground).update(state["foreground"])

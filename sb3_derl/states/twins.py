@@ -37,13 +37,21 @@ class Steps(NamedTuple):
         is_odd = self.periods * 4 // PERIODS % 2 == 1
         return ~is_odd, is_odd
 
+    @property
+    def are_enough(self) -> bool:
+        return all(half.sum() >= 48 for half in self.halves)
+
     def twins(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Steps, and for each the nearest in the other half by state and action. The worst matches are left out."""
         rng = np.random.default_rng(0)
-        if states.shape[1] > _MOST_MATCHED:  # a random projection keeps distances, roughly
-            states = states @ rng.standard_normal((states.shape[1], _MOST_MATCHED), np.float32)
+        parts = [  # a random projection keeps distances, roughly
+            rows @ rng.standard_normal((rows.shape[1], _MOST_MATCHED), np.float32)
+            if rows.shape[1] > _MOST_MATCHED
+            else rows
+            for rows in (states, self.actions)
+        ]
         tie_breaks = 0.02 * rng.random((len(states), 2), np.float32)
-        points = np.hstack([unit_spread(states), unit_spread(self.actions), tie_breaks], dtype=np.float32)
+        points = np.hstack([*map(unit_spread, parts), tie_breaks], dtype=np.float32)
         twins = np.zeros(len(points), int)
         for half in self.halves:
             twins[half] = np.flatnonzero(~half)[nearest(points[half], points[~half])]
@@ -53,12 +61,16 @@ class Steps(NamedTuple):
 
 
 class Experiment:
-    """Judges each input of some standardised steps, or each direction through them."""
+    """Judges each input of some standardised steps, or each direction through them.
 
-    def __init__(self, steps: Steps, limits_changes: bool) -> None:
+    :param limits_changes: clip each input's huge changes, which bends directions.
+    """
+
+    def __init__(self, steps: Steps, *, limits_changes: bool) -> None:
         self._steps = steps
         changes = steps.after - steps.before
         self._has_changed = changes != 0
+        self._is_clock = changes.std(axis=0) < 0.01 * np.abs(changes.mean(axis=0))  # all its changes are the same
         if limits_changes:  # or a few huge ones, as in a crash, would decide every correlation
             counts = self._has_changed.sum(axis=0, dtype=np.float32) + TINY
             limits = 8 * np.square(np.sqrt(np.abs(changes)).sum(axis=0) / counts)
@@ -103,9 +115,10 @@ class Experiment:
                 break
             is_affected |= alike.exceeds(bar)
         is_noise = self._is_noise(one, other)
-        is_affected &= ~is_noise
+        is_affected &= ~(is_noise | self._is_clock)
         # With no effect to go by, twins are no twins, and their differences show nothing.
-        return is_affected, is_noise | (alike.falls_short(bar) & ~is_affected & is_affected.any())
+        is_unaffected = (alike.falls_short(bar) | self._is_clock) & ~is_affected & is_affected.any()
+        return is_affected, is_noise | is_unaffected
 
     def _groups(self, share: np.ndarray) -> np.ndarray:
         """``[inputs, inputs]``: 1 between inputs that change together, as a one-hot's do. They pool their evidence."""
@@ -144,11 +157,11 @@ class Experiment:
         filters, _ = ratios(covariance(rest, effects), covariance(rest) + 1e-3 * identity)
         response = _agree(rest @ filters, effects @ filters, identity, steps.periods).correlation
         by_chance = min(2.5 * np.sqrt(size / count), 0.4)  # the best of many directions
-        kept = filters[:, (response > _ALIKE * 2 / 3 + by_chance) & ((changes @ filters).var(axis=0) > 0.01)]
+        kept = filters[:, (response > _ALIKE * 2 / 3 + by_chance) & ((changes @ filters).var(axis=0) > 1e-4)]
         direct = kept @ np.linalg.lstsq(changes @ kept, changes)[0]  # picks out the part of a change that responds
         # This makes a bystander of what changes only between episodes, unless it is rare, as a key is at first.
-        still = 3e-4 * covariance(steps.before[_is_in_smaller_half(steps.before)])
-        total = 2 * covariance(changes) + 1e-4 * identity
+        still = 3e-5 * covariance(steps.before[_is_in_smaller_half(steps.before)])
+        total = 2 * covariance(changes) + 1e-5 * identity
         for _ in range(_ROUNDS):
             one, other = steps.twins(np.hstack([known, steps.before @ lasting @ np.linalg.qr(kept)[0]]))
             # Rare changes are among the larger differences, which are left out. So they count.
@@ -158,7 +171,7 @@ class Experiment:
             kept = filters[:, shares < _REPEATED]
             if kept.shape[1] == size:
                 break
-        if not kept.size:
+        if shares.min() > _REPEATED / 4:  # twins repeat nothing well, so they are no twins
             return rows[:0].T
 
         gaps, row_gaps = steps.after[one] - steps.after[other], rows[one] - rows[other]

@@ -44,13 +44,14 @@ def bystanders(kind, count=8):
         "wanderer": lambda: one_hot(walk(seed=1)[1])[..., :-1],
         "guard": lambda: np.eye(count)[clock[..., 0] % count],
         "constant": lambda: rng.random((shape[0], 1, count)) + np.zeros(shape),
+        "clock": lambda: clock % shape[1] / 1000,
         "noise": lambda: rng.normal(size=shape),
         "noise of an action": lambda: bits * np.pad(actions == 0, ((0, 0), (1, 0)))[..., None],
         "noise of a place": lambda: bits * (states[..., :2] == 1).all(axis=2, keepdims=True),
     }[kind]()
 
 
-KINDS = ["drift", "waves", "wanderer", "guard", "constant", "noise", "noise of an action", "noise of a place"]
+KINDS = ["drift", "waves", "wanderer", "guard", "constant", "clock", "noise", "noise of an action", "noise of a place"]
 
 
 def flat(episodes):
@@ -158,3 +159,14 @@ def test_a_saved_encoder_gives_the_same_keys():
     encoder, loaded = fitted_to(observations), fitted_to(observations[:1], walk()[0][:1])
     loaded.load_state_dict(encoder.state_dict())
     assert encoder.survey.blend.size and loaded(observations[0], EPISODE + 1) == encoder(observations[0], EPISODE + 1)
+
+
+@pytest.mark.parametrize("actions", [spaces.Discrete(1), spaces.Discrete(500), spaces.Box(-1, 1, (2, 3))], ids=str)
+@pytest.mark.parametrize("inputs", [3, 50_000])
+def test_with_no_effect_to_go_by_every_input_counts(inputs, actions):
+    rng = np.random.default_rng(0)
+    rows = np.zeros((301, inputs), np.uint8 if inputs > 3 else np.float32)
+    rows[:, :3] = rng.random((301, 3)).cumsum(axis=0)
+    actions.seed(0)
+    encoder = fitted(rows[:-1], np.array([actions.sample() for _ in range(300)]), rows[1:], action_space=actions)
+    assert not encoder.bystanders.any() and not encoder.survey.blend.size
