@@ -19,6 +19,7 @@ _SELDOM = 0.1  # of all steps
 _FORESEEN = 0.85  # twins' next values correlate less than this where an input is noise
 _TRACE = 0.2  # and its effect on any next value is less than this, in standard deviations
 _REPEATED = 0.4  # the share of a direction's variance by which twins may differ
+_STILL = 2e-6  # a change whose variance is less than this share of the value's is a rounding error
 _MOST_MATCHED = 96  # dimensions in which twins are compared
 _MOST_ACTIONS = 8  # dimensions that are tested
 
@@ -157,19 +158,27 @@ class Experiment:
         filters, _ = ratios(covariance(rest, effects), covariance(rest) + 1e-3 * identity)
         response = _agree(rest @ filters, effects @ filters, identity, steps.periods).correlation
         by_chance = min(2.5 * np.sqrt(size / count), 0.4)  # the best of many directions
-        kept = filters[:, (response > _ALIKE * 2 / 3 + by_chance) & ((changes @ filters).var(axis=0) > 1e-4)]
+        kept = filters[:, (response > _ALIKE * 2 / 3 + by_chance) & ((changes @ filters).var(axis=0) > 0.01)]
         direct = kept @ np.linalg.lstsq(changes @ kept, changes)[0]  # picks out the part of a change that responds
         # This makes a bystander of what changes only between episodes, unless it is rare, as a key is at first.
-        still = 3e-5 * covariance(steps.before[_is_in_smaller_half(steps.before)])
-        total = 2 * covariance(changes) + 1e-5 * identity
+        still = 3 * _STILL * covariance(steps.before[_is_in_smaller_half(steps.before)])
+        total = 2 * covariance(changes) + _STILL * identity
         for _ in range(_ROUNDS):
             one, other = steps.twins(np.hstack([known, steps.before @ lasting @ np.linalg.qr(kept)[0]]))
             # Rare changes are among the larger differences, which are left out. So they count.
             unlike = changes[one] - changes[other]
             unlike = unlike[_is_in_smaller_half(unlike @ whitening(total, 0))]
             filters, shares = ratios(covariance(unlike - unlike @ direct) + still, total)
-            kept = filters[:, shares < _REPEATED]
-            if kept.shape[1] == size:
+            own = changes @ filters
+            pace = own.var(axis=0) / np.square(filters).sum(axis=0)
+            # In whole numbers, a slow drift changes at few steps, and so hides among the rare changes.
+            is_kept = shares < np.where(pace < 1e-3, _REPEATED / 4, _REPEATED)
+            # A direction in which twins match poorly stays, if the action or the others predict its change.
+            causes = steps.before @ np.linalg.qr(filters[:, is_kept])[0]
+            predicted = _agree(own, self._predicted(causes, own) + effects @ filters, identity, steps.periods)
+            is_kept |= predicted.exceeds(np.full(size, 2 * _ALIKE)) & (pace > _STILL)
+            kept = filters[:, is_kept]
+            if is_kept.all():
                 break
         if shares.min() > _REPEATED / 4:  # twins repeat nothing well, so they are no twins
             return rows[:0].T
@@ -177,7 +186,7 @@ class Experiment:
         gaps, row_gaps = steps.after[one] - steps.after[other], rows[one] - rows[other]
         # Twins that end in the same state differ by bystanders alone.
         is_same = _is_in_smaller_half(gaps @ (lasting @ np.linalg.qr(kept)[0]))
-        moving = _patterns(row_gaps[is_same], gaps[is_same], filters[:, shares >= _REPEATED])
+        moving = _patterns(row_gaps[is_same], gaps[is_same], filters[:, ~is_kept])
         filters, shares = ratios(
             covariance(gaps @ fleeting), 2 * covariance(after @ fleeting) + 1e-3 * fleeting.T @ fleeting
         )

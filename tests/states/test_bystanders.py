@@ -170,3 +170,13 @@ def test_with_no_effect_to_go_by_every_input_counts(inputs, actions):
     actions.seed(0)
     encoder = fitted(rows[:-1], np.array([actions.sample() for _ in range(300)]), rows[1:], action_space=actions)
     assert not encoder.bystanders.any() and not encoder.survey.blend.size
+
+
+def test_a_position_that_moves_very_slowly_stays():
+    rng = np.random.default_rng(0)
+    actions, velocities = rng.integers(4, size=(16, 256)), np.zeros((16, 257, 2))
+    for step in range(256):
+        velocities[:, step + 1] = 0.9 * velocities[:, step] + MOVES[actions[:, step]]
+    positions = rng.uniform(-500, 500, (16, 1, 2)) + (np.cumsum(velocities, axis=1) - velocities)
+    encoder = fitted_to(np.float32(np.concatenate([positions, velocities], axis=2)), actions)
+    assert encoder.survey.widths.all() and not encoder.survey.blend.size
