@@ -103,10 +103,10 @@ class Survey:
         self._sample.clear()
 
     def _fit(self, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> None:
-        varying = np.flatnonzero(after.max(axis=0) > after.min(axis=0))
+        varying = np.flatnonzero((after != after[0]).any(axis=0) | (before != after[0]).any(axis=0))
         before, after = before[:, varying], after[:, varying]
-        low, high = usual_range(after)
-        before, after = before.clip(2 * low - high, 2 * high - low), after.clip(low, high)
+        low, high = usual_range(np.concatenate([before, after]))
+        before, after = before.clip(low, high), after.clip(low, high)
         levels = 1 + np.count_nonzero(np.diff(np.sort(after, axis=0), axis=0), axis=0)
         is_number = ~self._is_categorical[varying]
         steps = Steps(before, self._actions(actions), after, self._sample.periods())

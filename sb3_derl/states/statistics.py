@@ -12,8 +12,8 @@ def usual_range(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     n_odd = len(rows) // 100
     low, high = ordered[n_odd], ordered[-1 - n_odd]
     is_usual = (ordered >= low - _FAR * (high - low)) & (ordered <= high + _FAR * (high - low))
-    # Where nearly all values are the same, the others are all that there is to see, so only single ones are left out.
-    low, high = np.where(high > low, [low, high], ordered[[min(1, n_odd), -1 - min(1, n_odd)]])
+    # Where nearly all values are the same, the others are all that there is to see, so only a pair is left out.
+    low, high = np.where(high > low, [low, high], ordered[[min(2, n_odd), -1 - min(2, n_odd)]])
     return np.where(is_usual, ordered, low).min(axis=0), np.where(is_usual, ordered, high).max(axis=0)
 
 

@@ -137,9 +137,15 @@ class Experiment:
         foreseen = _agree(after[one], after[other], alone, periods[one])
         lasting = _agree(before[one] - before[other], after[one] - after[other], alone, periods[one])
         weights = self._whitening @ self._whitening @ covariance(before, after)  # of a regression of after on before
-        copies = (np.abs(covariance(before)) > 0.9).sum(axis=1)  # they share one weight among them
-        is_traceless = (copies * np.abs(weights).max(axis=1) < _TRACE) & (lasting.correlation < 2 * _TRACE)
-        return np.asarray(is_traceless & (foreseen.correlation < _FORESEEN) & (foreseen.events > 16))
+        correlations = covariance(standardised(before))
+        weights = np.abs(weights) * (np.abs(correlations) > 0.9).sum(axis=1, keepdims=True)  # copies share one weight
+        is_noise = (weights.max(axis=1) < _TRACE) & (lasting.correlation < 2 * _TRACE)
+        is_noise &= (foreseen.correlation < _FORESEEN) & (foreseen.events > 16)
+        # A seldom visited cell of a one-hot has small weights too, but not as a share of each input's range. That
+        # measure needs more steps, so it is not asked of inputs that are switched on together.
+        ranges = np.ptp(before, axis=0) + np.ptp(after, axis=0)
+        has_company = (correlations[:, is_noise] > _ALIKE).sum(axis=1) > 1
+        return np.asarray(is_noise & (has_company | ((weights * ranges[:, None] / ranges).max(axis=1) < _TRACE)))
 
     def directions(self, rows: np.ndarray, known: np.ndarray) -> np.ndarray:
         """``[columns, bystanders]``: how each shows in ``rows``. The inputs must be uncorrelated.

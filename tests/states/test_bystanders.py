@@ -180,3 +180,20 @@ def test_a_position_that_moves_very_slowly_stays():
     positions = rng.uniform(-500, 500, (16, 1, 2)) + (np.cumsum(velocities, axis=1) - velocities)
     encoder = fitted_to(np.float32(np.concatenate([positions, velocities], axis=2)), actions)
     assert encoder.survey.widths.all() and not encoder.survey.blend.size
+
+
+def test_a_rare_cell_between_common_ones_is_no_noise():
+    rng = np.random.default_rng(0)
+    actions = rng.integers(4, size=(1, STEPS))
+    cells = np.where(rng.random((1, STEPS + 1)) < 0.01, 4, np.pad(actions, ((0, 0), (1, 0))))
+    cells[:, 1:][cells[:, :-1] == 4] = 0
+    observations = np.eye(5, dtype=np.float32)[cells]
+    assert not fitted_to(observations, actions).bystanders.any()
+
+
+def test_a_cell_that_is_more_often_reached_than_left_is_no_noise():
+    actions, states = walk(slip=0.5)
+    cells = one_hot(states)[..., :-1].astype(np.float32)
+    before, after = flat(cells[:, :-1]), flat(cells[:, 1:])
+    is_kept = (before[:, -1] == 0) | (np.arange(len(before)) % 2 == 0)
+    assert not fitted(before[is_kept], flat(actions)[is_kept], after[is_kept]).bystanders.any()
