@@ -12,6 +12,7 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
+from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 from torch.nn.utils import prune
@@ -53,7 +54,11 @@ def test_calling_it_changes_nothing(model):
     before = copy.deepcopy(policy.state_dict())
     for is_training in (True, False):
         policy.set_training_mode(is_training)
-        for extractor in (module for module in policy.modules() if isinstance(module, BaseFeaturesExtractor)):
+        # Only the policy's own extractors take a whole observation. Those inside them take one key of it.
+        owners = (module for module in policy.modules() if isinstance(module, BaseModel))
+        extractors = [part for owner in owners for part in owner.children() if isinstance(part, BaseFeaturesExtractor)]
+        assert extractors
+        for extractor in extractors:
             tensors = policy.obs_to_tensor(unseen(policy.observation_space))[0]
             extractor({k: v.float() for k, v in tensors.items()} if isinstance(tensors, dict) else tensors.float())
     th.testing.assert_close(policy.state_dict(), before, atol=0, rtol=0)
