@@ -179,6 +179,13 @@ def _is_rising(run: Evidence) -> bool:
     rise = run.later.value - run.earlier.value
     if run.later.exceeds(run.earlier) and rise > _LEAST_RISE * (run.best - run.first.value):
         return True
+    # A slow rise can hide in the noise of two quarters. A run that has improved, and gains as fast at its end as it
+    # did on the whole, has not levelled off. The last quarter's middle is 1/4 of the run after the third's, and 7/8
+    # after the start.
+    late_pace = rise / (1 / 4)
+    overall_pace = (run.later.value - run.first.value) / (7 / 8)
+    if run.later.exceeds(run.first) and late_pace >= overall_pace:
+        return True
     # A sampled policy that has improved, and is not yet halfway to its own greedy one, is still making up its mind.
     return run.later.exceeds(run.first, 2) and run.is_behind_greedy
 
