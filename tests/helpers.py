@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_derl.common.arrays import each
@@ -104,6 +105,17 @@ class NextTime(IntrinsicReward):
 
     def recompute(self, transitions, kept):
         return self.compute(transitions)
+
+
+class Borrowing(BaseFeaturesExtractor):
+    """Its features come from a network that the caller holds too."""
+
+    def __init__(self, space, network):
+        super().__init__(space, 4)
+        self.network = network
+
+    def forward(self, observations):
+        return self.network(observations)
 
 
 def vec(cls, n_envs=2, **kwargs):

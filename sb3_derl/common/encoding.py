@@ -11,7 +11,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_derl.common.arrays import Observations, each, leaves
+from sb3_derl.common.arrays import Observations, by_key, each, leaves
 from sb3_derl.common.spaces import is_bounded, parts
 
 _CLIP = 5.0
@@ -134,8 +134,7 @@ class ObservationEncoder:
         encoded = each(lambda part: part.space, self._parts)
         #: The space to build a features extractor for.
         self.space = spaces.Dict(encoded) if isinstance(encoded, dict) else encoded
-        named = self._parts if isinstance(self._parts, dict) else {"": self._parts}
-        self._normalized = {key: part for key, part in named.items() if getattr(part, "stats", None)}
+        self._normalized = {key: part for key, part in by_key(self._parts).items() if getattr(part, "stats", None)}
 
     def __call__(self, observations: Observations) -> Any:
         return each(lambda part, array: part(array), self._parts, observations)
@@ -143,7 +142,7 @@ class ObservationEncoder:
     def observe(self, observations: Observations) -> None:
         """Add observations to the running statistics, without their odd values."""
         for key, part in self._normalized.items():
-            part.observe(observations[key] if isinstance(observations, dict) else observations)
+            part.observe(by_key(observations)[key])
 
     def state_dict(self) -> dict[str, Any]:
         return {key: dict(vars(part.stats)) for key, part in self._normalized.items()}

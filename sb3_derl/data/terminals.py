@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor, VecNormalize
 
 from sb3_derl.common.arrays import Observations, each, leaves, take
 
@@ -11,9 +11,7 @@ from sb3_derl.common.arrays import Observations, each, leaves, take
 class Terminals:
     def __init__(self, env: VecEnv, normalizer: VecNormalize | None) -> None:
         self._normalizer = normalizer if normalizer is not None and normalizer.norm_obs else None
-        base = env
-        while isinstance(base, VecEnvWrapper):
-            base = base.venv
+        base = env.unwrapped
         self._dummy = base if isinstance(base, DummyVecEnv) else None
         # VecNormalize makes a copy of such a view, which then just equals the next episode's first observation.
         self._may_hide_a_view = self._normalizer is not None and not isinstance(base, DummyVecEnv | SubprocVecEnv)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from stable_baselines3.common.logger import KVWriter, Logger, TensorBoardOutputFormat
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_derl.common.arrays import flatten, leaves
 from sb3_derl.data.episodes import Episode
@@ -101,8 +101,7 @@ class Watch:
         """The environments were reset. Where they say where the agent is, as MiniGrid's do, the maps use that."""
         self.catch_up()
         self._latest.clear()
-        while isinstance(env, VecEnvWrapper):
-            env = env.venv
+        env = env.unwrapped
         self._grids = env if isinstance(env, DummyVecEnv | SubprocVecEnv) and env.has_attr("agent_pos") else None
         if isinstance(self._grids, DummyVecEnv):
             self._grids = [own.unwrapped for own in self._grids.envs]

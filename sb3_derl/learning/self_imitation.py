@@ -125,9 +125,8 @@ class SelfImitation(LossTerm):
             with_end = join([observations, end])
         values = learner.state_values(Sequences(with_end))
 
-        returns = discounted_sum(learner.limited(self.view.normalize_reward(kept.rewards)), np.full(length, gamma))[
-            rows
-        ]
+        rewards = learner.limited(self.view.normalize_reward(kept.rewards))
+        returns = discounted_sum(rewards, np.full(length, gamma))[rows]
         if kept.cut_off_at is not None:
             returns += np.float32(gamma) ** (length - rows) * values[-1]
         is_new = np.isnan(kept.luck[rows])

@@ -7,7 +7,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnvWrapper, is_vecenv_wrapped
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, is_vecenv_wrapped
 
 from sb3_derl.common.checks import switch
 from sb3_derl.common.settings import names_mistakes
@@ -99,10 +99,7 @@ class IntrinsicRewardCallback(BaseCallback):
         if getattr(model, _STATE) is not self._state:
             raise ValueError("A model takes one IntrinsicRewardCallback. To use two rewards, combine them: 'sum'")
         self._on_policy = isinstance(model, OnPolicyAlgorithm)
-        base = self.training_env
-        while isinstance(base, VecEnvWrapper):
-            base = base.venv
-        self._owns_rewards = isinstance(base, DummyVecEnv | SubprocVecEnv)
+        self._owns_rewards = isinstance(self.training_env.unwrapped, DummyVecEnv | SubprocVecEnv)
         # Only a reset puts the model somewhere other than where the last recorded step left it.
         if model._last_obs is not self._shaper.last_observations:
             self._shaper.restart()

@@ -8,7 +8,6 @@ import numpy as np
 
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.statistics import MEMORY, Moments, RewardSize, span
-from sb3_derl.saving.migrations.rewards import bonus_scale
 
 #: The bonus's returns spread over this share of the task's largest return, until the bonus fades.
 SHARE = 0.3
@@ -123,7 +122,6 @@ class BonusScale:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        state = bonus_scale(state)
         self.steps = self._count = state["steps"]
         self.centre = state["centre"]
         self._variance, *self._largest_variances = state["variances"]

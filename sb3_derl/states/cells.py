@@ -194,9 +194,7 @@ class Cells:
         if self._is_exact:
             keys += self._exact(rows)[:, None]
         if self._axes.size:
-            places = (unblended(rows, self._survey.blend)[:, self._axes] * self._scales + self._offsets).clip(
-                -_LAST_CELL, _LAST_CELL
-            )
-            cells = np.floor(places).astype(np.int64).view(np.uint64)
+            places = unblended(rows, self._survey.blend)[:, self._axes] * self._scales + self._offsets
+            cells = np.floor(places.clip(-_LAST_CELL, _LAST_CELL)).astype(np.int64).view(np.uint64)
             keys += np.einsum("ijk,jk->ij", cells, self._factors)
         return mixed(keys)

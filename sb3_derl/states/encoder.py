@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_derl.common.arrays import Observations, each, leaves
+from sb3_derl.common.arrays import Observations, by_key, each, leaves
 from sb3_derl.common.encoding import ActionEncoder
 from sb3_derl.common.spaces import is_picture, parts
 from sb3_derl.saving.migrations.states import encoder_state
@@ -37,9 +37,8 @@ class StateEncoder:
         self._select = select
         self._actions = ActionEncoder(action_space)
         self._pictures = each(lambda part: PictureCells(part, rng) if is_picture(part) else None, parts(space))
-        by_key = self._pictures if isinstance(self._pictures, dict) else {"": self._pictures}
         #: By their keys in the observation, the cells of its pictures.
-        self.pictures: dict[str, PictureCells] = {key: cells for key, cells in by_key.items() if cells}
+        self.pictures: dict[str, PictureCells] = {key: cells for key, cells in by_key(self._pictures).items() if cells}
         numbered = each(lambda part, cells: spaces.Discrete(2**24) if cells else part, parts(space), self._pictures)
         self.survey = Survey(spaces.Dict(numbered) if isinstance(numbered, dict) else numbered, action_space, rng)
         is_number = [cells is not None for cells in leaves(self._pictures)]
@@ -87,8 +86,7 @@ class StateEncoder:
         """Take in ``count`` steps. True if states have other keys from now on."""
         has_changed = False
         for key, cells in self.pictures.items():
-            own = (part[key] if isinstance(part, dict) else part for part in (before, after))
-            has_changed |= cells.observe(next(own), self._actions(actions), next(own))
+            has_changed |= cells.observe(by_key(before)[key], self._actions(actions), by_key(after)[key])
         if has_changed:
             self.survey.forget_sample()
         has_changed |= self.survey.observe(self._numbered(before), actions, self._numbered(after), count)

@@ -20,7 +20,7 @@ from torch.nn.utils import prune
 from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO
 from tests.algorithms.test_habits import STOCK
 from tests.algorithms.test_interface import quick
-from tests.helpers import Noise, python, samples, vec, weights
+from tests.helpers import Borrowing, Noise, python, samples, vec, weights
 
 FAR = spaces.Box(1e2, 3e2, (3,), np.float32)
 PICTURE = spaces.Box(0, 255, (3, 36, 36), np.uint8)
@@ -126,19 +126,10 @@ def test_an_exported_picture_model_carries_no_bytecode_and_opens_without_this_pa
     assert float(python(code, tmp_path / "model")) == pytest.approx(value, abs=1e-5)
 
 
-class Around(BaseFeaturesExtractor):
-    def __init__(self, space, encoder):
-        super().__init__(space, 4)
-        self.encoder = encoder
-
-    def forward(self, observations):
-        return self.encoder(observations)
-
-
 @pytest.mark.parametrize("cls", [DeA2C, DePPO, DeDQN, DeSAC])
 def test_the_bonus_never_trains_a_module_that_was_given_to_the_exploiter(cls):
     encoder = nn.Linear(3, 4)
-    kwargs = {"features_extractor_class": Around, "features_extractor_kwargs": {"encoder": encoder}}
+    kwargs = {"features_extractor_class": Borrowing, "features_extractor_kwargs": {"network": encoder}}
     model = quick(cls, vec(Noise), learning_rate=0.0, policy_kwargs=kwargs, exploiter_share=0, device="cpu")
     before = weights(model.policy), weights(model.explorer.policy)
     model.learn(200)
@@ -148,4 +139,4 @@ def test_the_bonus_never_trains_a_module_that_was_given_to_the_exploiter(cls):
 def test_a_module_that_both_agents_would_train_is_refused():
     encoder = nn.Linear(3, 4)
     with pytest.raises(ValueError, match="Both agents would train one module"):
-        DePPO("MlpPolicy", Noise(), policy_kwargs={"features_extractor_class": lambda space: Around(space, encoder)})
+        DePPO("MlpPolicy", Noise(), policy_kwargs={"features_extractor_class": lambda space: Borrowing(space, encoder)})

@@ -10,14 +10,22 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from sb3_derl.common.arrays import flatten, take
 from sb3_derl.common.extractors import FlatFloatsExtractor
 from sb3_derl.data.transitions import Transitions, take_steps
 from sb3_derl.rewards import AdaptiveCount, IntrinsicReward, make_reward, register_reward
 from sb3_derl.saving.files import with_tensors, without_tensors
-from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, REWARDS, VECTOR, NextTime, random_transitions, weights
+from tests.helpers import (
+    ACTION_SPACES,
+    OBSERVATION_SPACES,
+    REWARDS,
+    VECTOR,
+    Borrowing,
+    NextTime,
+    random_transitions,
+    weights,
+)
 
 ACTIONS = ACTION_SPACES["discrete"]
 CHOICES = {
@@ -263,15 +271,6 @@ def test_a_bottleneck_that_was_saved_with_the_newest_frame_alone_goes_on_with_th
     train(saved, steps := random_transitions(space))
     reward.load_state_dict(saved.state_dict())
     np.testing.assert_array_equal(reward.compute(steps), saved.compute(steps))
-
-
-class Borrowing(BaseFeaturesExtractor):
-    def __init__(self, space, network):
-        super().__init__(space, 4)
-        self.network = network
-
-    def forward(self, observations):
-        return self.network(observations)
 
 
 @pytest.mark.parametrize("name", ["rnd", "icm", "re3", "ngu", "curiosity_bottleneck"])
