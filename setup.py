@@ -5,6 +5,7 @@ from setuptools import find_packages, setup
 ATARI = ["ale-py>=0.12,<1", "opencv-python"]
 DOOM = ["opencv-python", "vizdoom>=1.3,<2"]
 FIELD = ["bsuite", "dm_control", "gymnasium[box2d]", "gymnasium-robotics>=1.4", "minatar", "popgym", "shimmy>=2.1"]
+MINARI = ["minari[create,hdf5]>=0.6,<1"]
 RAY = ["ray>=2.61,<3"]
 
 setup(
@@ -49,11 +50,13 @@ setup(
         "docs": ["myst-parser", "sphinx", "sphinx-rtd-theme"],
         "doom": DOOM,
         "field": FIELD,
+        "minari": MINARI,
         "ray": RAY,
         "dev": [
             *ATARI,
             *DOOM,
             *FIELD,
+            *MINARI,
             *RAY,
             "build",
             "mypy",

@@ -70,3 +70,9 @@ def unchecked_distributions(monkeypatch):
 @pytest.fixture
 def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def brief_cloning(monkeypatch):
+    monkeypatch.setattr("sb3_derl.learning.cloning.FEWEST_STEPS", 3)
+    monkeypatch.setattr("sb3_derl.learning.cloning.MOST_STEPS", 150)

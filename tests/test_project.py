@@ -18,7 +18,7 @@ from sb3_derl import diagnose
 from sb3_derl.cli import main
 from tests.helpers import ROOT
 
-pytestmark = pytest.mark.usefixtures("in_tmp_path")
+pytestmark = pytest.mark.usefixtures("in_tmp_path", "brief_cloning")
 ORDER = "common, data, saving, states, rewards, learning, exploration, diagnostics, sb3_compat, plugins algorithms, zoo"
 ORDER += ", experiments, cli"
 LAYERS = {name: rank for rank, names in enumerate(ORDER.split(", ")) for name in names.split()}
@@ -84,6 +84,7 @@ def test_the_python_in_the_docs_runs(page, monkeypatch):
         return set_up(model, min(total_timesteps, 8), *args, **kwargs)
 
     monkeypatch.setattr(BaseAlgorithm, "_setup_learn", briefly)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", os.getcwd())
     exec("\n".join(blocks(page, "python")), {"__name__": "docs"})
     assert trained and all(model.num_timesteps for model in trained)
 

@@ -14,6 +14,7 @@ from sb3_derl_envs.hazards import Gate, Wind
 from sb3_derl_envs.maze import Maze
 from sb3_derl_envs.minigrid_view import MiniGridOneHot
 from sb3_derl_envs.noisy_television import NoisyTelevision
+from sb3_derl_envs.push import Push
 from sb3_derl_envs.treasure_hunt import TreasureHunt
 from sb3_derl_envs.wrappers import ActionRepeat, Coin, NoisyInputs, NoisyRewards, RescaleInputs, RescaleRewards
 
@@ -34,6 +35,7 @@ __all__ = [
     "NoisyTelevision",
     "ObjectPatch",
     "PixelNoise",
+    "Push",
     "RandomBoxes",
     "RescaleInputs",
     "RescaleRewards",
@@ -55,6 +57,7 @@ def _register() -> None:
     register("BitFlipping-v0", "stable_baselines3.common.envs:BitFlippingEnv", kwargs=bits)
     register("Maze-v0", "sb3_derl_envs:Maze")
     register("NoisyTelevision-v0", "sb3_derl_envs:NoisyTelevision")
+    register("Push-v0", "sb3_derl_envs:Push", max_episode_steps=50)
     register("TreasureHunt-v0", "sb3_derl_envs:TreasureHunt", max_episode_steps=500)
     register("field/Drawn-v0", "sb3_derl_envs:Drawn")
     for name, (builder, kwargs) in TASKS.items():

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
@@ -33,6 +34,15 @@ TASKS: dict[str, tuple[str, dict[str, Any]]] = {
     "FarMaze": ("point_maze", {"task": "PointMaze_Medium-v3", "reset_cell": (1, 1), "goal_cell": (6, 6)}),
     "SparseSwingup": ("dm_control", {"domain": "cartpole", "task": "swingup_sparse"}),
     "BallInCup": ("dm_control", {"domain": "ball_in_cup", "task": "catch"}),
+    # Goals
+    "BitFlipping": ("goal_task", {"task": "BitFlipping-v0"}),
+    "Push": ("goal_task", {"task": "Push-v0"}),
+    "FarPush": ("goal_task", {"task": "Push-v0", "distance": 1.0}),
+    "FetchReach": ("fetch", {"task": "FetchReach-v4"}),
+    "FetchPickAndPlace": ("fetch", {"task": "FetchPickAndPlace-v4"}),
+    # Drawn tasks with a cost for each step
+    "CostlyMaze": ("classic", {"task": "field/Drawn-v0", "task_seed": 102}),
+    "CostlyPoint": ("classic", {"task": "field/Drawn-v0", "task_seed": 444}),
     # Variants
     "Maze": ("maze", {}),
     "MazeRandomActions": ("maze", {"random_action_prob": 0.2}),
@@ -121,6 +131,21 @@ def point_maze(task: str, reset_cell: Any = None, goal_cell: Any = None, **kwarg
     _needed("gymnasium_robotics")
     env = classic(task, continuing_task=False, **kwargs)
     return ActionRepeat(_ResetWith(env, {"reset_cell": reset_cell, "goal_cell": goal_cell}))
+
+
+def goal_task(task: str, for_scoring: bool = False, **kwargs: Any) -> gym.Env:
+    """With ``for_scoring``, an episode's return is 1 if it ends at the goal, and otherwise 0."""
+    env = classic(task, **kwargs)
+    return _PaysForSuccess(env) if for_scoring else env
+
+
+def fetch(task: str, **kwargs: Any) -> gym.Env:
+    _without_a_screen(kwargs)
+    mujoco, helpers = _needed("mujoco"), _needed("gymnasium_robotics.utils.mujoco_utils")
+    # Gymnasium-Robotics 1.4 compares joint types with NumPy's integers, which MuJoCo 4's never equal.
+    joints = SimpleNamespace(**{name: int(value) for name, value in mujoco.mjtJoint.__members__.items()})
+    helpers.mujoco = SimpleNamespace(**{**vars(mujoco), "mjtJoint": joints})
+    return goal_task(task, **kwargs)
 
 
 def dm_control(domain: str, task: str, **kwargs: Any) -> gym.Env:
@@ -223,7 +248,7 @@ class _PaysForSuccess(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         observation, _, terminated, truncated, info = self.env.step(action)
-        return observation, float(info["is_success"]), terminated, truncated, info
+        return observation, float(info["is_success"] and (terminated or truncated)), terminated, truncated, info
 
 
 class _DoomScreen(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):

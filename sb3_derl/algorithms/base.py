@@ -153,8 +153,11 @@ class Algorithm(BaseAlgorithm):
         """
         source, arguments = stock_arguments(cls, stock, kwargs)
         model = cls(env=source.get_env() if env is None else env, **arguments)  # type: ignore[call-arg]
-        copy_weights(source, model)
+        cls._take_policy(model, source)
         return model
+
+    def _take_policy(self, source: BaseAlgorithm) -> None:
+        copy_weights(source, self)
 
     # Attributes
 

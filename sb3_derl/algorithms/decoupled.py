@@ -1,14 +1,17 @@
 """What the four decoupled algorithms share of their interface. ``decoupling.py`` has their method."""
 
 import warnings
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Self
 
 from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_derl.algorithms.base import Algorithm
 from sb3_derl.algorithms.decoupling import Decoupling
 from sb3_derl.algorithms.explorers import EXPLORERS, Inheritance, explorer_settings
 from sb3_derl.algorithms.method import Parts
+from sb3_derl.data import demonstrations
 from sb3_derl.data.replay import Replay
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.exploration.config import DecouplingConfig
@@ -68,6 +71,24 @@ class DecoupledAlgorithm(Algorithm):
             if isinstance(learner, OffPolicyLearner):  # two of them share the exploiter's replay
                 replay = learner.replay = replay or Replay(learner.config, self, storage)
         return Decoupling(self._config, parts, storage, replay)
+
+    def _take_policy(self, source: BaseAlgorithm) -> None:
+        super()._take_policy(source)
+        self._method.head_start.keep_the_policy()
+
+    def add_demonstrations(self, episodes: Iterable[Any]) -> Self:
+        """Learn from recorded episodes too. If they beat the policy, it is fitted to them. They are saved with it.
+
+        :param episodes: a Minari dataset, or objects or mappings with its fields: ``observations`` (one more than there
+            are steps), ``actions``, ``rewards``, ``terminations`` and ``truncations``. All are as the environment has
+            them, before any ``VecNormalize``.
+        """
+        checked = demonstrations.read(episodes, self.env, self.observation_space, self.action_space)
+        self._loop.hand_over()
+        self._settings.adopt()
+        self._main.inspect()
+        self._method.keep(self._method.head_start.add(checked, self.env))
+        return self
 
     def save_exploiter(self, path: File, maskable: bool = False) -> None:
         """Write a file that the stock algorithm's ``load`` opens, also where this package is not installed.

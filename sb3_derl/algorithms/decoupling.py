@@ -12,9 +12,10 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
 from sb3_derl.algorithms.collector import Collected, Collector
+from sb3_derl.algorithms.head_start import HeadStart
 from sb3_derl.algorithms.method import Method, Outcome, Parts
 from sb3_derl.common.arrays import Observations
-from sb3_derl.data.episodes import EpisodeLog, steps_kept
+from sb3_derl.data.episodes import Episode, EpisodeLog, steps_kept
 from sb3_derl.data.own_steps import OwnSteps
 from sb3_derl.data.replay import Replay
 from sb3_derl.data.rollout import Rollout
@@ -65,6 +66,7 @@ class Decoupling(Method):
         explorer.terms.append(Divergence(config, "explorer_divergence_coef", exploiter.network))
         exploiter.terms.append(Divergence(config, "exploiter_divergence_coef", explorer.network))
         exploiter.terms.append(self.imitation)
+        self.head_start = HeadStart(exploiter, storage, replay, config.use_masking)
         if isinstance(explorer, OffPolicyLearner):
             explorer.shaping = self._shaping
         self._own_steps = OwnSteps(n_envs)
@@ -91,10 +93,7 @@ class Decoupling(Method):
         # Keep the best episodes for the exploiter to imitate, and the ways to untried actions for the frontier.
         stored = self.storage.steps(rollout.steps, raw)
         episodes = self._episodes.add(stored, raw, steps.infos, steps.roles, bonus)
-        if self.config.imitation_coef:
-            for episode in episodes:
-                self.imitation.add(episode)
-        self.behaviour.see(episodes)
+        self.keep(episodes)
 
         # The explorer gets the bonus. By default it gets no task reward, so that no small reward can trap it.
         self.reward_mix.observe(raw, rollout.steps.rewards, bonus, self.explorer.config.gamma)
@@ -108,6 +107,8 @@ class Decoupling(Method):
         if self.replay is not None:
             self._store(self.replay, stored, steps, bonus, exploits)
 
+        self.head_start.observe(bonus.size, episodes)
+
         # Explore less while the exploiter improves, and more while it stalls and new states turn up.
         self.scheduler.observe(episodes)
         clock = self.parts.coverage.steps
@@ -116,6 +117,13 @@ class Decoupling(Method):
             if episode.role.is_exploiters_own and self.task_change.observe(episode.task_return, clock):
                 self._forget_the_task()
         return Outcome(episodes, bonus, weights.intrinsic, exploits)
+
+    def keep(self, episodes: list[Episode]) -> None:
+        """They may be demonstrations: a demonstrator is one more explorer."""
+        if self.config.imitation_coef:
+            for episode in episodes:
+                self.imitation.add(episode)
+        self.behaviour.see(episodes)
 
     def train_others(self, is_round_over: bool) -> None:
         """Update the explorer, if that is due."""
@@ -137,7 +145,14 @@ class Decoupling(Method):
 
     def _forget_the_task(self) -> None:
         """It has changed, so what was tried and what paid no longer hold."""
-        for memory in (self.imitation, self.frontier, self.parts.coverage, self.scheduler, self.replay):
+        for memory in (
+            self.imitation,
+            self.frontier,
+            self.parts.coverage,
+            self.scheduler,
+            self.replay,
+            self.head_start,
+        ):
             if memory is not None:
                 memory.forget()
 
@@ -194,6 +209,7 @@ class Decoupling(Method):
             "bonus_scale": self.reward_mix.scale,
             "task_change": self.task_change,
             "frontier": self.frontier,
+            "head_start": self.head_start,
             "best_episodes": self.imitation,
         }
 
@@ -201,6 +217,8 @@ class Decoupling(Method):
         logs = {"pull": self.config.exploiter_divergence_coef, "exploiter_alone": self.scheduler.share_alone}
         if (best_return := self.imitation.best_return) is not None:
             logs["best_return"] = best_return
+        if self.head_start.guide.network:
+            logs["guide_weight"] = self.head_start.guide.weight
         if self.latest:
             logs |= compare_policies(self.exploiter.network, self.explorer.network, self.latest.last_part())
         for name, value in logs.items():

@@ -1,5 +1,6 @@
 """A replay of task rewards, kept in one of SB3's buffers, which two learners may share."""
 
+import copy
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from sb3_derl.common.arrays import Observations, each, flatten, take
 from sb3_derl.common.masks import split_masks
 from sb3_derl.data.buffers import is_plain
+from sb3_derl.data.hindsight import Hindsight
 from sb3_derl.data.priorities import MIN_PRIORITY
 from sb3_derl.data.replay_notes import ReplayNotes
 from sb3_derl.data.storage_view import StorageView
@@ -31,6 +33,11 @@ class Replay:
         self._model = model
         self.view = view
         self._buffer: Any = None
+        self.hindsight = Hindsight(model)
+        self._demonstrated: Transitions | None = None
+        self._demonstrations: Replay | None = None
+        #: By how much the demonstrations' returns beat the exploiter's, from -1 to 1.
+        self.demonstrators_lead = 1.0
         self._has_warned = False
 
     @property
@@ -58,8 +65,40 @@ class Replay:
         if self._is_prioritized and not is_plain(buffer):
             raise ValueError(f"prioritized_replay cannot work with {type(buffer).__name__}, which draws its own steps")
         buffer.device = self._model.device
+        self.hold(buffer, self._is_prioritized)
+
+    @property
+    def relabels(self) -> bool:
+        """Whether goals are relabelled in hindsight: the task has some, and the user has chosen no buffer."""
+        is_ours = self._config.replay_buffer_class is None and (self._buffer is None or is_plain(self._buffer))
+        return is_ours and self.view.is_for_rewards and self.hindsight.is_possible(self.view.space)
+
+    def set_demonstrations(self, steps: Transitions | None) -> None:
+        """These steps of one environment are kept beside the buffer, so that nothing pushes them out."""
+        self._demonstrated, self._demonstrations = steps, None
+
+    @property
+    def demonstrations(self) -> "Replay | None":
+        """A replay of their own, which is made when first needed too."""
+        if self._demonstrations is None and (steps := self._demonstrated) is not None:
+            space, actions = self.view.space, self._model.action_space
+            cls: Any = DictReplayBuffer if isinstance(space, spaces.Dict) else ReplayBuffer
+            own = self._demonstrations = copy.copy(self)
+            own.set_demonstrations(None)
+            own.hold(cls(len(steps.rewards), space, actions, "cpu"))
+            own.add(steps, [])
+        return self._demonstrations
+
+    def hold(self, buffer: Any, is_prioritized: bool = False) -> None:
         self._buffer = buffer
-        self._notes = ReplayNotes(buffer, self._is_prioritized)
+        self._notes = ReplayNotes(buffer, is_prioritized, self.hindsight if self.relabels else None)
+
+    @property
+    def demonstrations_share(self) -> float:
+        """Of a batch: that of all steps, or more as far as the demonstrator beats the exploiter. At most a half."""
+        count = 0 if self._demonstrated is None else len(self._demonstrated.rewards)
+        share = count / (count + self.buffer.size() * self.buffer.n_envs)
+        return min(max(share, self.demonstrators_lead / 2), 1 / 2)
 
     def check_spaces(self, observations: Observations, actions: np.ndarray) -> None:
         space: Any = self.view.space

@@ -8,14 +8,16 @@ import xxhash
 from sb3_derl.common.arrays import Observations, flatten, leaves, take
 from sb3_derl.common.limit import Limit
 from sb3_derl.data.buffers import at, is_plain
+from sb3_derl.data.hindsight import Hindsight
 from sb3_derl.data.mask_table import MaskTable
 from sb3_derl.data.priorities import Priorities
 
 
 class ReplayNotes:
-    def __init__(self, buffer: Any, is_prioritized: bool) -> None:
+    def __init__(self, buffer: Any, is_prioritized: bool, hindsight: Hindsight | None) -> None:
         self._buffer = buffer
         self._is_prioritized = is_prioritized
+        self._hindsight = hindsight
         self._clear()
 
     def _clear(self) -> None:
@@ -52,8 +54,10 @@ class ReplayNotes:
             self.extras[name][positions] = values
         self.n_current += len(positions)
         self.reward_limit.observe(buffer.rewards[positions])
+        rows = (positions[:, None] * buffer.n_envs + np.arange(buffer.n_envs)).ravel()
+        if self._hindsight:
+            self._hindsight.observe(buffer, rows)
         if self.priorities:
-            rows = (positions[:, None] * buffer.n_envs + np.arange(buffer.n_envs)).ravel()
             self.priorities.set(rows, self.priorities.highest)
         self._position, self._was_full = buffer.pos, buffer.full
         self._checksum = self._checksum_of_the_ends()

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_derl.common.arrays import Observations, as_array, each
-from sb3_derl.common.masks import with_masks
+from sb3_derl.common.arrays import Observations, as_array, each, join
+from sb3_derl.common.masks import split_masks, with_masks
 from sb3_derl.common.overrides import assigned_methods
 from sb3_derl.data import buffers
 from sb3_derl.data.buffers import at, chains
+from sb3_derl.data.hindsight import ACHIEVED, HORIZON, RELABELLED_SHARE, with_goals
 from sb3_derl.data.replay import Replay
 from sb3_derl.data.transitions import Transitions
 
@@ -43,6 +44,12 @@ class Sample(NamedTuple):
     last_discounts: np.ndarray
     weights: np.ndarray
 
+    def followed_by(self, other: "Sample") -> "Sample":
+        """``rows`` stay those of the first part."""
+        if split_masks(self.observations)[1] is None:  # a buffer of the user's own does not say which it drew
+            other = other._replace(observations=split_masks(other.observations)[0])
+        return Sample(self.rows, *map(join, zip(self[1:], other[1:], strict=True)))
+
 
 class Sampler:
     """From SB3's plain buffers it draws n-step returns itself, by priority if asked. Any other class draws its own.
@@ -58,6 +65,7 @@ class Sampler:
         self._buffer = replay.buffer
         self._notes = replay.current_notes()
         self._view = replay.view
+        self._hindsight = replay.hindsight if shaping is None and replay.relabels else None  # no goal changes a bonus
         self._n_steps = n_steps
         self._gamma = gamma
         self._shaping = shaping
@@ -74,18 +82,20 @@ class Sampler:
         if not buffer.size():
             raise ValueError("The replay buffer is empty")
         if priorities and self._shaping is None:
-            return self._from_rows(priorities.draw(batch_size, rng))
+            return self._from_rows(priorities.draw(batch_size, rng), rng)
         count = min(self._notes.n_current, buffer.size())
         rows = rng.integers(count * buffer.n_envs, size=batch_size)
         if count < buffer.size():
             rows = (rows + (buffer.pos - count) * buffer.n_envs) % buffer.dones.size
-        return self._from_rows(rows)
+        return self._from_rows(rows, rng)
 
-    def _from_rows(self, rows: np.ndarray) -> Sample:
+    def _from_rows(self, rows: np.ndarray, rng: np.random.Generator) -> Sample:
         buffer, notes, view = self._buffer, self._notes, self._view
         ahead, counted = chains(buffer, rows, self._n_steps, notes.ends)
         if self._cuts and "is_greedy" in notes.extras:
             counted[:, 1:] &= np.logical_and.accumulate(notes.extras["is_greedy"].take(ahead[:, 1:]), axis=1)
+        relabelled = np.flatnonzero(rng.random(len(rows)) < RELABELLED_SHARE) if self._hindsight else rows[:0]
+        counted[relabelled, 1:] = False  # the later actions were meant for another goal
         lengths = counted.sum(axis=1)
         last = ahead[np.arange(len(rows)), lengths - 1]
         weights = np.ones(len(rows), np.float32)
@@ -98,9 +108,17 @@ class Sampler:
             last = ahead[np.arange(len(rows)), lengths - 1]
 
         powers = np.float32(self._gamma) ** np.arange(self._n_steps + 1, dtype=np.float32)
-        returns = (self._rewards(buffer.rewards.take(ahead)) * counted) @ powers[:-1]
+        rewards = buffer.rewards.take(ahead)
         goes_on = buffer.dones.take(last) == buffer.timeouts.take(last)
         before, after = at(buffer.observations, rows), at(buffer.next_observations, last)
+        if (hindsight := self._hindsight) and len(relabelled):
+            goals = self._later_goals(rows[relabelled], rng)
+            before, after = with_goals(before, relabelled, goals), with_goals(after, relabelled, goals)
+            # An episode that ended at its own goal would have gone on. One that ended for another cause would not.
+            goes_on[relabelled] |= hindsight.ends_at_the_goal(rewards[relabelled, 0])
+            rewards[relabelled, 0] = hindsight.rewards(after[ACHIEVED][relabelled], goals)
+            goes_on[relabelled] &= ~hindsight.ends_at_the_goal(rewards[relabelled, 0])
+        returns = (self._rewards(rewards) * counted) @ powers[:-1]
         return Sample(
             rows=rows,
             observations=with_masks(view.normalize_obs(before), notes.extra("masks", rows)),
@@ -110,6 +128,12 @@ class Sampler:
             last_discounts=powers[lengths] * goes_on * weights,
             weights=weights,
         )
+
+    def _later_goals(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """For each row, what it or a later step of its episode achieved."""
+        ahead, counted = chains(self._buffer, rows, HORIZON, self._notes.ends)
+        later = ahead[np.arange(len(rows)), rng.integers(counted.sum(axis=1))]
+        return at(self._buffer.next_observations[ACHIEVED], later)
 
     def _from_batch(self, batch: Any, rows: np.ndarray | None) -> Sample:
         """From what the buffer's own ``sample`` returned."""

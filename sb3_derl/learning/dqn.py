@@ -9,19 +9,23 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.dqn.policies import DQNPolicy
+from torch.nn import functional as F
 
 from sb3_derl.common.arrays import as_array
+from sb3_derl.common.masks import ILLEGAL
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.data.rollout import Rollout, Sequences
 from sb3_derl.learning import losses
 from sb3_derl.learning.config import DQNConfig
-from sb3_derl.learning.networks.base import Network
+from sb3_derl.learning.networks.base import Inputs, Network
 from sb3_derl.learning.networks.q import QNetwork
 from sb3_derl.learning.off_policy import OffPolicyLearner, TargetNetwork
 
 # Schaul et al. (2016). The second rises to 1 over training.
 _PRIORITY_EXPONENT = 0.6
 _FIRST_WEIGHT_EXPONENT = 0.4
+#: In cloning, the policy is the softmax of the values over this share of their scale.
+_CLONING_TEMPERATURE = 0.05
 
 
 class DQNLearner(OffPolicyLearner[DQNConfig, QNetwork]):
@@ -54,8 +58,9 @@ class DQNLearner(OffPolicyLearner[DQNConfig, QNetwork]):
             if config.prioritized_replay and (priorities := self.replay.current_notes().priorities):
                 assert sample.rows is not None
                 exponent = 1 - (1 - _FIRST_WEIGHT_EXPONENT) * self.progress_remaining
-                weights = weights * priorities.weights(sample.rows, exponent)
-                priorities.follow(sample.rows, as_array(errors), _PRIORITY_EXPONENT)
+                own = slice(len(sample.rows))  # any others are demonstrations
+                weights[own] *= priorities.weights(sample.rows, exponent)
+                priorities.follow(sample.rows, as_array(errors)[own], _PRIORITY_EXPONENT)
 
             loss = losses.q_loss(errors, config.huber_loss, network.tensor(weights))
             self.descend(self.policy.optimizer, self.with_terms(loss, sequences, inputs), config.max_grad_norm)
@@ -79,6 +84,27 @@ class DQNLearner(OffPolicyLearner[DQNConfig, QNetwork]):
         network = self.network
         values = network.action_values(network.inputs(sequences), network.action_tensor(actions))
         return losses.lower_bound_loss((network.tensor(returns) - values) / network.popart.scale)
+
+    def cloning_loss(self, inputs: Inputs, actions: th.Tensor) -> th.Tensor:
+        """``-E[log softmax(Q(s) / temperature)[a]]``, times that temperature in units of the values' scale."""
+        logits = self.network.q_values(inputs._replace(masks=None)) / (_CLONING_TEMPERATURE * self.network.popart.scale)
+        if inputs.masks is not None:
+            logits = th.where(inputs.masks, logits, ILLEGAL)
+        return _CLONING_TEMPERATURE * F.cross_entropy(logits, actions.view(-1))
+
+    def guide_loss(self, guide: QNetwork, sequences: Sequences, inputs: Inputs) -> th.Tensor:
+        return self.cloning_loss(inputs, self.network.tensor(guide.q_arrays(sequences.observations).argmax(axis=1)))
+
+    def begin_cloning(self, returns: np.ndarray) -> None:
+        """The gaps between the cloned values must be in the task's units."""
+        super().begin_cloning(returns)
+        if self.normalizes_values:
+            self.network.popart.update(returns, 0.5)
+            self.network.popart.gap_share = 1 - self.config.action_gap_coef
+
+    def end_cloning(self) -> None:
+        super().end_cloning()
+        self._target.polyak_update(1.0)
 
     def observe(self, rollout: Rollout) -> None:
         """As in SB3, the target network follows the steps taken, not the gradient steps."""

@@ -20,7 +20,9 @@ from sb3_derl.common.limit import Limit
 from sb3_derl.common.masks import split_masks
 from sb3_derl.common.randomness import LOCK, Randomness
 from sb3_derl.data.rollout import Rollout, Sequences
+from sb3_derl.data.transitions import Transitions
 from sb3_derl.learning.config import LearnerConfig, stock_defaults
+from sb3_derl.learning.distributions import kl
 from sb3_derl.learning.networks.base import Inputs, Network
 
 ConfigT = TypeVar("ConfigT", bound=LearnerConfig)
@@ -73,6 +75,8 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
         self.random = random
         #: What the model adds to the loss.
         self.terms: list[LossTerm] = []
+        #: How firmly a guide holds its policy, from 0 to 1.
+        self.guide_weight = 0.0
         #: The latest losses, by their names in the log.
         self.losses: dict[str, th.Tensor | float] = {}
         self.reward_limit = Limit()
@@ -141,6 +145,25 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
         :param advantages: by how much they do, in units of the values' scale.
         """
 
+    def cloning_loss(self, inputs: Inputs, actions: th.Tensor) -> th.Tensor:
+        """``-E[log pi(a|s)]``."""
+        return -self.network.log_probs(inputs, actions).mean()
+
+    def guide_loss(self, guide: NetworkT, sequences: Sequences, inputs: Inputs) -> th.Tensor:
+        """``E[KL(guide || pi)]``."""
+        with th.no_grad():
+            guides = guide.distribution(guide.inputs(sequences))
+        return kl(guides, self.network.distribution(inputs)).mean()
+
+    def begin_cloning(self, returns: np.ndarray) -> None:
+        """The policy is about to be fitted to steps that were counted, and have these discounted returns."""
+        self.update_scales()
+
+    def end_cloning(self) -> None:
+        """The scales take the new weights for a script's, which keep their function while the statistics settle."""
+        self.update_scales()
+        self.network.prepare()
+
     def restart(self) -> None:
         """Start on the steps for the next update anew."""
         self.steps_observed = 0
@@ -151,10 +174,14 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
     def observe(self, rollout: Rollout) -> None:
         """Take in the next steps."""
         self.steps_observed += len(rollout.log_probs)
-        self.network.pictures.observe(split_masks(rollout.steps.observations)[0])
+        self.count(rollout.steps)
+
+    def count(self, steps: Transitions) -> None:
+        """Take steps into the running scales."""
+        self.network.pictures.observe(split_masks(steps.observations)[0])
         if self.network.input_scaling:
-            self.network.input_scaling.observe(rollout.steps)
-        self.reward_limit.observe(rollout.steps.rewards)
+            self.network.input_scaling.observe(steps)
+        self.reward_limit.observe(steps.rewards)
 
     def limited(self, rewards: np.ndarray) -> np.ndarray:
         """Without any odd reward, which would set the values' scale for a long time."""

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,9 +15,11 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from torch import nn
 
+from sb3_derl.data.hindsight import ACHIEVED, with_goals
 from sb3_derl.data.replay import Replay
 from sb3_derl.data.rollout import Rollout
 from sb3_derl.data.sampling import Sample, Sampler, Shaping
+from sb3_derl.data.transitions import Transitions
 from sb3_derl.learning.config import OffPolicyConfig
 from sb3_derl.learning.learner import Learner, NetworkT, Task
 
@@ -38,13 +41,15 @@ class OffPolicyLearner(Learner[ConfigT, NetworkT]):
         """So many gradient steps, each on a new sample."""
 
     def sample(self, batch_size: int) -> Sample:
-        """Steps with this learner's own n-step returns."""
+        """Steps with this learner's own n-step returns. The exploiter's include some of any demonstrations."""
         shaping = self.shaping() if self.shaping else None
-        config = self.config
-        sampler = Sampler(
-            self.replay, config.n_steps, config.gamma, shaping, self.cuts_returns, config.normalize_values
-        )
-        return sampler.draw(batch_size, self.random.rng)
+        config, replay, rng = self.config, self.replay, self.random.rng
+        settings = config.n_steps, config.gamma, shaping, self.cuts_returns, config.normalize_values
+        if shaping or not replay.demonstrations:
+            return Sampler(replay, *settings).draw(batch_size, rng)
+        count = min(rng.binomial(batch_size, replay.demonstrations_share), batch_size - 1)
+        own = Sampler(replay, *settings).draw(batch_size - count, rng)
+        return own.followed_by(Sampler(replay.demonstrations, *settings).draw(count, rng)) if count else own
 
     @property
     def cuts_returns(self) -> bool:
@@ -70,6 +75,13 @@ class OffPolicyLearner(Learner[ConfigT, NetworkT]):
     def observe(self, rollout: Rollout) -> None:
         super().observe(rollout)
         self._episodes_observed += int(rollout.steps.dones.sum())
+
+    def count(self, steps: Transitions) -> None:
+        if self.shaping is None and self.replay.relabels:
+            # The inputs' scales must fit the relabelled goals too, which may lie far from any that the task sets.
+            seen, every_second = steps.observations, slice(self.steps_observed % 2, None, 2)
+            steps = replace(steps, observations=with_goals(seen, every_second, seen[ACHIEVED][every_second]))
+        super().count(steps)
 
     def take_due(self) -> dict[str, int] | None:
         super().take_due()

@@ -17,11 +17,14 @@ from sb3_derl.data.rollout import Sequences
 from sb3_derl.learning import losses
 from sb3_derl.learning.config import RELATIVE, SACConfig
 from sb3_derl.learning.learner import Task
-from sb3_derl.learning.networks.base import Network
+from sb3_derl.learning.networks.base import Inputs, Network
 from sb3_derl.learning.networks.soft import SoftNetwork
 from sb3_derl.learning.off_policy import OffPolicyLearner, TargetNetwork
 
 _FIRST_RELATIVE_TEMPERATURE = 0.01
+_CLONING_TEMPERATURE = 0.002
+_GUIDE_COEF = 3.0
+_LEAST_PACE = 0.1
 
 
 class SACLearner(OffPolicyLearner[SACConfig, SoftNetwork]):
@@ -67,9 +70,11 @@ class SACLearner(OffPolicyLearner[SACConfig, SoftNetwork]):
             if trains_actor:
                 in_reward_units = temperature * scale if is_relative else temperature
                 actor_loss = losses.soft_policy_loss(log_probs, network.q_values(inputs, actions), in_reward_units)
-                self.descend(self.policy.actor.optimizer, self.with_terms(actor_loss / scale, sequences, inputs))
+                pace = max(1 - self.guide_weight, _LEAST_PACE)
+                self._descend_actor(self.with_terms(pace * actor_loss / scale, sequences, inputs), pace)
                 self.losses["actor_loss"] = actor_loss
-            if trains_actor and isinstance(config.ent_coef, str):
+            # A skill that a guide keeps may not survive the noise of the target entropy.
+            if trains_actor and isinstance(config.ent_coef, str) and not self.guide_weight:
                 temperature_loss = losses.temperature_loss(self._log_temperature, log_probs, self._target_entropy())
                 self.descend(self._temperature_optimizer, temperature_loss)
                 self.losses["ent_coef_loss"] = temperature_loss
@@ -77,6 +82,18 @@ class SACLearner(OffPolicyLearner[SACConfig, SoftNetwork]):
             if self.n_updates % config.target_update_interval == 0:
                 self._target.polyak_update(config.tau)
             self.n_updates += 1
+
+    def _descend_actor(self, loss: th.Tensor, pace: float) -> None:
+        """Adam's steps are as long for noise as for a signal, so an actor that a guide holds takes shorter ones."""
+        optimizer = self.policy.actor.optimizer
+        rates = [group["lr"] for group in optimizer.param_groups]
+        try:
+            for group in optimizer.param_groups:
+                group["lr"] *= pace
+            self.descend(optimizer, loss)
+        finally:
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate
 
     @th.no_grad()
     def _soft_values(self, sequences: Sequences, temperature: float) -> np.ndarray:
@@ -95,6 +112,23 @@ class SACLearner(OffPolicyLearner[SACConfig, SoftNetwork]):
         network = self.network
         log_probs = network.log_probs(network.inputs(sequences), network.action_tensor(actions))
         return losses.self_imitation_loss(log_probs, network.tensor(advantages))
+
+    def cloning_loss(self, inputs: Inputs, actions: th.Tensor) -> th.Tensor:
+        return self._distance(inputs, self.network.squashed(actions))
+
+    def guide_loss(self, guide: SoftNetwork, sequences: Sequences, inputs: Inputs) -> th.Tensor:
+        with th.no_grad():
+            greedy = guide.distribution(guide.inputs(sequences)).loc.tanh()
+        return _GUIDE_COEF * self._distance(inputs, greedy)
+
+    def _distance(self, inputs: Inputs, targets: th.Tensor) -> th.Tensor:
+        """``E[|greedy action - target|^2 + sigma^2 - temperature log sigma]``, so it narrows the noise too.
+
+        The likelihood would chase actions at their bounds, which lie infinitely far away before squashing.
+        """
+        gaussian = self.network.distribution(inputs)
+        of_the_noise = gaussian.scale.square() - _CLONING_TEMPERATURE * gaussian.scale.log()
+        return ((gaussian.loc.tanh() - targets).square() + of_the_noise).sum(dim=1).mean()
 
     def _target_entropy(self) -> float:
         entropy = self.config.target_entropy

@@ -10,6 +10,7 @@ from pprint import pprint
 from typing import Any
 from unittest.mock import patch
 
+import gymnasium as gym
 from rl_zoo3 import ALGOS, exp_manager
 from rl_zoo3.callbacks import TrialEvalCallback
 from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
@@ -19,8 +20,11 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize, unwrap_vec_wrapper
 
+from sb3_derl.algorithms.decoupled import DecoupledAlgorithm
 from sb3_derl.common.checks import check_arguments, check_keys, check_switches, choice, mapping, number, parameters
+from sb3_derl.data.demonstrations import read
 from sb3_derl.plugins import ExplorationCallback, IntrinsicRewardCallback, VecIntrinsicReward
+from sb3_derl.zoo.demonstrations import demonstrations
 from sb3_derl.zoo.files import STATISTICS, WRAPPER
 from sb3_derl.zoo.hyperparams import REWARD_KEYS, entry_for, evaluate, listed, name_and_settings, resolve, with_objects
 from sb3_derl.zoo.interrupts import StopOnSignal, ignoring_the_terminal
@@ -75,11 +79,15 @@ class Manager(exp_manager.ExperimentManager):
             hyperparams["env_kwargs"] = self.args.env_kwargs = self.env_kwargs  # `enjoy` prefers the saved flags
         if self.verbose:
             pprint(hyperparams)
-        return with_objects(hyperparams), OrderedDict(sorted(hyperparams.items()))
+        saved = OrderedDict(sorted(hyperparams.items()))
+        self._demonstrations = hyperparams.pop("demonstrations", None)
+        return with_objects(hyperparams), saved
 
     def _check(self, hyperparams: dict[str, Any]) -> None:
         cls = ALGOS[self.algo]
         valid = {*parameters(cls)[0], *_ZOO_KEYS, *REWARD_KEYS}
+        if issubclass(cls, DecoupledAlgorithm):
+            valid.add("demonstrations")
         check_keys(f"{self.algo} hyperparameter", hyperparams, valid)
         for key in hyperparams.keys() & _SET_BY_FLAGS:
             raise ValueError(f"{key} is not a hyperparameter: set it with {_SET_BY_FLAGS[key]}")
@@ -123,6 +131,7 @@ class Manager(exp_manager.ExperimentManager):
             result = super().setup_experiment()
             if result is not None:
                 self._start_rewards(result[0])
+                self._demonstrate(result[0])
                 is_run = True
             return result
         finally:
@@ -137,6 +146,16 @@ class Manager(exp_manager.ExperimentManager):
         for callback in self.callbacks:
             if isinstance(callback, IntrinsicRewardCallback):
                 callback.init_callback(model)
+
+    def _demonstrate(self, model: Any) -> None:
+        """A model that goes on from a file has its demonstrations already."""
+        is_saved = self._earlier and self._earlier.settings.get("demonstrations") == self._demonstrations
+        if self._demonstrations is not None and not is_saved:
+            model.add_demonstrations(demonstrations(self._demonstrations, self._single_env, self.seed + self.n_envs))
+
+    def _single_env(self) -> gym.Env:
+        env = gym.make(self.env_name.gym_id, **self.env_kwargs)
+        return self.env_wrapper(env) if self.env_wrapper else env
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
         # Workers inherit this, so that a Ctrl-C or a closed terminal leaves them running until the model is saved.
@@ -223,15 +242,23 @@ class Manager(exp_manager.ExperimentManager):
         def sample_and_merge(*args: Any) -> dict[str, Any]:
             return resolve(self.algo, self._hyperparams, sample(*args, searches_reward=searches_reward))
 
+        def build(cls: Any = ALGOS[self.algo], **arguments: Any) -> BaseAlgorithm:
+            self._demonstrate(model := cls(**arguments))
+            return model
+
         evaluation = _MaskedTrialEvaluation if self._masks else TrialEvalCallback
         with patch.dict(exp_manager.HYPERPARAMS_SAMPLER, {self.algo: sample_and_merge}):
-            with patch.object(exp_manager, "TrialEvalCallback", evaluation):
+            with patch.object(exp_manager, "TrialEvalCallback", evaluation), patch.dict(ALGOS, {self.algo: build}):
                 return super().hyperparameters_optimization()
 
     def check_model(self) -> None:
         """Build the model and start its callbacks, without training."""
         env = self.create_envs(1 if self.algo == "ars" else self.n_envs, no_log=True)
         try:
-            self._start_rewards(ALGOS[self.algo](env=env, device=self.device, **copy.deepcopy(self._hyperparams)))
+            model = ALGOS[self.algo](env=env, device=self.device, **copy.deepcopy(self._hyperparams))
+            self._start_rewards(model)
+            if self._demonstrations is not None:
+                episodes = demonstrations(self._demonstrations, self._single_env, self.seed)
+                read(episodes, model.env, model.observation_space, model.action_space)
         finally:
             env.close()

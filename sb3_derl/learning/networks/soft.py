@@ -93,9 +93,12 @@ class SoftNetwork(Network):
         mean, log_std = self._gaussian(inputs)
         return Normal(mean, log_std.exp(), validate_args=False)
 
+    def squashed(self, actions: th.Tensor) -> th.Tensor:
+        """From the environment's units."""
+        return (actions - self.tensor(self._middle)) / self.tensor(self._half_width)
+
     def log_probs(self, inputs: Inputs, actions: th.Tensor) -> th.Tensor:
-        squashed = (actions - self.tensor(self._middle)) / self.tensor(self._half_width)
-        squashed = squashed.clamp(-1 + _EPSILON, 1 - _EPSILON)
+        squashed = self.squashed(actions).clamp(-1 + _EPSILON, 1 - _EPSILON)
         squashing = (1 - squashed.square() + _EPSILON).log()
         return (self.distribution(inputs).log_prob(squashed.atanh()) - squashing).sum(dim=1) - self._log_volume
 

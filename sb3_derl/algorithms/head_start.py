@@ -1,0 +1,143 @@
+"""What the exploiter does with demonstrations, and with a trained policy that it is handed."""
+
+from collections import deque
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+from sb3_derl.common.arrays import by_key
+from sb3_derl.common.returns import discounted_sum
+from sb3_derl.data.demonstrations import Demonstration, as_seen
+from sb3_derl.data.episodes import Episode, EpisodeLog, Role, steps_kept
+from sb3_derl.data.replay import Replay
+from sb3_derl.data.storage_view import StorageView
+from sb3_derl.data.transitions import Transitions, join_steps
+from sb3_derl.exploration.scheduler import FRONTIER
+from sb3_derl.learning.cloning import clone
+from sb3_derl.learning.guide import Guide, GuideTerm, lead
+from sb3_derl.learning.learner import Learner
+
+#: The exploiter is judged by its last so many episodes, and by at least so many.
+N_RETURNS, FEWEST_RETURNS = 20, 5
+#: Demonstrations are cloned if their returns lead the exploiter's by this much.
+LEAD_TO_CLONE = 0.5
+
+
+class HeadStart:
+    """:param replay: the exploiter's, if it has one."""
+
+    def __init__(self, exploiter: Learner, storage: StorageView, replay: Replay | None, uses_masks: bool) -> None:
+        self._exploiter = exploiter
+        self._storage = storage
+        self._replay = replay
+        self._masked_space = exploiter.policy.action_space if uses_masks else None
+        self.guide = Guide(exploiter)
+        exploiter.terms.append(GuideTerm(self.guide, "weight"))
+        self._was_handed_a_policy = False
+        self.forget()
+
+    def keep_the_policy(self) -> None:
+        """It was trained elsewhere."""
+        self._was_handed_a_policy = True
+        self.guide.begin()
+
+    def forget(self) -> None:
+        self.guide.forget()
+        self._own_returns: deque[float] = deque(maxlen=N_RETURNS)
+        self._explorers_returns: deque[float] = deque(maxlen=N_RETURNS)
+        self._set_demonstrations([])
+        # How many of the latest have yet to be compared with the exploiter.
+        self._n_unjudged = 0
+
+    def _set_demonstrations(self, demonstrations: list[Demonstration]) -> None:
+        self.demonstrations = demonstrations
+        self._returns = [float(own.rewards.sum(dtype=float)) for own in demonstrations]
+        if self._replay:
+            steps = [own.steps(self._masked_space) for own in demonstrations]
+            self._replay.set_demonstrations(join_steps(steps) if steps else None)
+            self._set_replay_share()
+
+    def _set_replay_share(self) -> None:
+        if self._replay and self._returns:
+            self._replay.demonstrators_lead = lead(self._returns, self._own_returns) if self._own_returns else 1.0
+
+    def add(self, raw: list[Demonstration], env: VecEnv | None) -> list[Episode]:
+        """Keep the demonstrations, and return them as episodes of an explorer."""
+        is_untrained = not (self._exploiter.n_updates or self._was_handed_a_policy)
+        normalizer = None if env is None else unwrap_vec_normalize(env)
+        if is_untrained and normalizer is not None and normalizer.training and normalizer.norm_obs:
+            # A clone would be lost while the first statistics settle.
+            for key, statistics in by_key(normalizer.obs_rms).items():
+                statistics.update(np.concatenate([by_key(own.observations)[key] for own in raw]))
+        stored = raw if self._storage.is_for_rewards else [as_seen(own, env) for own in raw]
+        self._set_demonstrations([*self.demonstrations, *stored])
+
+        # Episodes without any reward give no cause to think that they beat an untrained policy.
+        if is_untrained and any(own.rewards.any() for own in stored):
+            self._clone(self.demonstrations)
+        else:
+            self._n_unjudged += len(stored)
+            self._judge()
+
+        log = EpisodeLog(1, steps_kept(self._exploiter.policy.observation_space, 1))
+        steps = [(self._steps(own), raws.steps()) for own, raws in zip(stored, raw, strict=True)]
+        return [log.add(own, raws, roles=[[Role()]] * len(own.rewards))[0] for own, raws in steps]
+
+    def _steps(self, demonstration: Demonstration) -> Transitions:
+        """With the actions as the exploiter draws them: flat, and for a squashed policy from -1 to 1."""
+        steps, policy = demonstration.steps(self._masked_space), self._exploiter.policy
+        if isinstance(policy.action_space, spaces.Discrete):
+            return steps
+        actions = policy.scale_action(steps.actions) if self._exploiter.acts_squashed else steps.actions
+        return replace(steps, actions=actions.reshape(len(actions), 1, -1))
+
+    def observe(self, n_steps: int, ended: list[Episode]) -> None:
+        own_returns = [episode.task_return for episode in ended if episode.role.is_exploiters_own]
+        unguided = [episode for episode in ended if not episode.role.exploits and episode.role.strategy != FRONTIER]
+        self._explorers_returns.extend(episode.task_return for episode in unguided)
+        self._own_returns.extend(own_returns)
+        self.guide.observe(n_steps, own_returns, self._explorers_returns)
+        if own_returns:
+            self._set_replay_share()
+            self._judge()
+
+    def _judge(self) -> None:
+        """A trained policy gives way only to demonstrations that are clearly better."""
+        if not self._n_unjudged or len(self._own_returns) < FEWEST_RETURNS:
+            return
+        latest, self._n_unjudged = self._returns[-self._n_unjudged :], 0
+        if lead(latest, self._own_returns) >= LEAD_TO_CLONE:
+            pairs = zip(self.demonstrations, self._returns, strict=True)
+            self._clone([own for own, task_return in pairs if lead([task_return], self._own_returns) > 0])
+
+    def _clone(self, demonstrations: list[Demonstration]) -> None:
+        learner, view = self._exploiter, self._storage
+        episodes = [self._steps(own) for own in demonstrations]
+        rewards = [view.normalize_reward(own.rewards) for own in demonstrations]
+        steps = join_steps(episodes)
+        before, after = view.normalize_obs(steps.observations), view.normalize_obs(steps.next_observations)
+        learner.count(replace(steps, observations=before, next_observations=after, rewards=np.hstack(rewards)[:, None]))
+        returns = [discounted_sum(learner.limited(own), np.full(len(own), learner.config.gamma)) for own in rewards]
+        learner.begin_cloning(np.hstack(returns))
+        clone(learner, episodes, view)
+        self.guide.begin()
+        self._own_returns.clear()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "demonstrations": [tuple(own) for own in self.demonstrations],
+            "was_handed_a_policy": self._was_handed_a_policy,
+            "n_unjudged": self._n_unjudged,
+            "returns": (list(self._own_returns), list(self._explorers_returns)),
+            "guide": self.guide.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._own_returns.extend(state["returns"][0])
+        self._explorers_returns.extend(state["returns"][1])
+        self._set_demonstrations([Demonstration(*own) for own in state["demonstrations"]])
+        self._was_handed_a_policy, self._n_unjudged = state["was_handed_a_policy"], state["n_unjudged"]
+        self.guide.load_state_dict(state["guide"])

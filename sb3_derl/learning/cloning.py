@@ -1,0 +1,44 @@
+"""Behavioural cloning: the policy is fitted to the actions of some episodes."""
+
+import numpy as np
+import torch as th
+
+from sb3_derl.common.arrays import flatten, join, take
+from sb3_derl.common.fast.adam import GradientStep
+from sb3_derl.data.rollout import Sequences
+from sb3_derl.data.storage_view import StorageView
+from sb3_derl.data.transitions import Transitions
+from sb3_derl.learning.learner import Learner
+
+#: It takes a gradient step for each step of the episodes, within these limits.
+FEWEST_STEPS, MOST_STEPS = 3_000, 10_000
+BATCH_SIZE = 128
+RATE = 2e-3  # it falls to 0
+
+
+def clone(learner: Learner, episodes: list[Transitions], view: StorageView) -> None:
+    """:param episodes: as stored, with the actions in the learner's own form."""
+    network, rng = learner.network, learner.random.rng
+    observations = view.normalize_obs(join([flatten(episode.observations) for episode in episodes]))
+    actions = join([flatten(episode.actions) for episode in episodes])
+    by_episode = np.split(np.arange(len(actions)), np.cumsum([len(episode.actions) for episode in episodes])[:-1])
+    is_first = np.isin(np.arange(len(actions)), [rows[0] for rows in by_episode])
+
+    def draw() -> np.ndarray:
+        if not network.is_recurrent:
+            return rng.integers(len(actions), size=BATCH_SIZE)
+        count = -(-BATCH_SIZE * len(episodes) // len(actions))  # memory needs whole episodes
+        return np.concatenate([by_episode[index] for index in rng.permutation(len(episodes))[:count]])
+
+    # The learner's own optimizer would carry the size of these gradients into its updates.
+    optimizer = th.optim.Adam([own for group in learner.optimizers()[0].param_groups for own in group["params"]])
+    descend = GradientStep(network.scaled_layers())
+    network.prepare()
+    with learner.random, th.enable_grad():
+        network.set_training(True)
+        for share in np.linspace(1, 0, np.clip(len(actions), FEWEST_STEPS, MOST_STEPS), endpoint=False).tolist():
+            optimizer.param_groups[0]["lr"] = RATE * min(2 * share, 1)
+            rows = draw()
+            inputs = network.inputs(Sequences(take(observations, rows), is_first[rows]))
+            descend(optimizer, learner.cloning_loss(inputs, network.action_tensor(actions[rows])))
+    learner.end_cloning()
