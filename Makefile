@@ -29,7 +29,6 @@ lint: $(INSTALLED)
 # A sweep does not notice changes to the code, so each commit has its own folder.
 bench: TIMED := runs/time-to-mark-$(shell git rev-parse --short HEAD)
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/watching.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/sb3-derl sweep time-to-mark --out $(TIMED) --jobs 2

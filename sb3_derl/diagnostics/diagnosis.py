@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
@@ -10,40 +10,28 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_derl.diagnostics import advice
-from sb3_derl.diagnostics.evidence import Evidence, evidence_of
+from sb3_derl.diagnostics.evidence import FEWEST_STEPS, Evidence, evidence_of
+from sb3_derl.diagnostics.facts import facts_of
 from sb3_derl.diagnostics.greedy import greedy_episodes
 from sb3_derl.diagnostics.record import STATE, current
 
-#: Success is at least this share of episodes rewarded. Where the task does not say, the policy must also have come
-#: this far toward the best episode, to a return that at most this share of untrained episodes reached.
-_SUCCESS_SHARE = 0.85
-_CLOSE = 0.75
-_BY_CHANCE = 0.1
-#: A rise counts from this share of the way from the untrained mean to the best episode.
+# These are values of `Evidence.progress`.
+_SUCCEEDS, _NEAR_THE_BEST = 0.85, 0.9
+_SOME = 0.25
 _LEAST_RISE = 0.04
-#: States are still being found while this share of them was seen only once or twice.
-_RARE_STATES = 0.005
-#: No run is said to have failed in fewer steps.
-_FEWEST_STEPS = 4_000
-_STEPS_FOR_PICTURES = 100_000
-_FEWEST_TO_LEARN_FROM = 30  # episodes
-#: A bonus has not faded above this share of its first size, and is dead below this share of its peak.
-_UNFADED = 0.7
-_DEAD = 0.01
-#: It is too weak below this multiple of what the best episode gains over an untrained one, and too strong above this.
-_WEAK = 0.1
-_DROWNED = 3.0
+#: Of the states seen, the share that was seen only once or twice: while some are rare, and when few recur.
+_STILL_RARE, _NO_RECURRENCE = 0.005, 0.5
+_FAIR_TRIAL = 100_000  # steps
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     """What :func:`diagnose` found. It prints as text.
 
-    :param verdict: ``"healthy"``, ``"improving"``, ``"plateau"``, ``"never_found"``, ``"never_succeeded"``,
-        ``"not_learned"``, ``"lost"``, ``"greedy_fails"``, ``"bonus_does_not_fade"``, ``"bonus_died"``,
-        ``"bonus_drowns_reward"``, or ``"unknown"`` if it is too early to tell.
+    :param verdict: ``"healthy"``, ``"improving"``, ``"plateau"``, ``"lost"``, ``"not_learned"``, ``"never_found"``,
+        or ``"unknown"`` if there is too little to go on.
     :param finding: what happened, with the figures that show it.
-    :param advice: what to change.
+    :param advice: what to change, with one change to a line, and the most promising first.
     """
 
     verdict: str
@@ -67,178 +55,139 @@ def diagnose(model: Any, env: gym.Env | VecEnv | None = None) -> Diagnosis:
     if state is None:
         return diagnosis_of(None)
     state = current(state if isinstance(state, dict) else state.state_dict())
+    state = {**state, "facts": state["facts"] | facts_of(model)}  # the model may have changed since it trained
     played = DummyVecEnv([lambda: env]) if isinstance(env, gym.Env) else env
     can_play = played is not None and state["episodes"]["count"]
-    return diagnosis_of(state, greedy_episodes(model, played, state["facts"].get("uses_masks")) if can_play else None)  # type: ignore[arg-type]
+    return diagnosis_of(state, greedy_episodes(model, played, state["facts"]["uses_masks"]) if can_play else None)  # type: ignore[arg-type]
 
 
 def diagnosis_of(state: dict[str, Any] | None, greedy: list[tuple[float, float]] | None = None) -> Diagnosis:
-    """Without ``greedy`` episodes, the last evaluation that an ``EvalCallback`` logged stands in for them."""
+    """Of a run's record. ``greedy`` has the return and the success of each greedy episode, if any were played."""
     if state is None:
         line = "Record it: model.learn(..., callback=ExplorationCallback())"
         return Diagnosis("unknown", "Nothing was recorded of this model's training.", line)
     state = current(state)
-    recent = [(mean, success) for step, mean, success in state["evaluations"][-1:] if step >= 0.75 * state["steps"]]
-    evidence = evidence_of(state, greedy or recent)
-    if evidence is None:
-        finding = f"It is too early to tell: too few episodes have ended in {state['steps']:,} steps."
-        return Diagnosis("unknown", finding, advice.longer(state["steps"], "There is too little to go on"))
-    task = _of_the_task(evidence, state)
-    if task.verdict in ("healthy", "greedy_fails") or not state["facts"].get("reward"):
-        return task
-    fault = _of_the_bonus(state, evidence, task)
-    # Under a bonus that drowns the task, the return drifts, and may rise for a while.
-    if fault and (task.verdict != "improving" or fault.verdict == "bonus_drowns_reward"):
-        return fault
-    return task
+    run = evidence_of(state, greedy)
+    verdict, sentence = _verdict(run, state) if run else ("unknown", "")
+    if run is None or (state["steps"] < FEWEST_STEPS and verdict not in ("healthy", "improving")):
+        finding = f"It is too early to tell: {state['episodes']['count']:,} episodes ended in {state['steps']:,} steps."
+        line = f"Train for longer: model{advice.learn_on(state, _FAIR_TRIAL)}"
+        return Diagnosis("unknown", f"{finding} {_figures(run)}" if run else finding, line)
+
+    finding, tells = f"{sentence} {_figures(run)}", run.measure == "success"
+    if _greedy_fails(run):
+        return Diagnosis(verdict, finding, advice.SAMPLE)
+    if verdict == "healthy":
+        return Diagnosis(verdict, finding, "Nothing needs changing." if tells else advice.IF_ENOUGH)
+
+    if inputs := state["noisy_inputs"]:
+        finding += f" These inputs were taken for bystanders, which the agent does not affect: {_listed(inputs)}."
+    states_recur = state["rare_share"] < _NO_RECURRENCE or state["coverage"]["count"] < state["steps"] / 20
+    if not states_recur:
+        finding += f" The run saw {state['coverage']['count']:,} states, most of them only once or twice."
+    lines = advice.changes(state, verdict, _go_on(run, state, verdict), states_recur)
+    if not tells and verdict not in ("lost", "not_learned"):
+        lines.insert(0, f"{advice.IF_ENOUGH} If not:")
+    elif verdict == "plateau" and run.greedy is None:
+        lines.insert(0, advice.PLAY)
+    return Diagnosis(verdict, finding, "\n".join(lines))
 
 
-def _figures(run: Evidence) -> str:
-    measure = "reward for a step" if run.is_endless else "return"
-    text = f"The mean {measure} went from {run.first.value:.3g}, untrained, to {run.last.value:.3g}"
-    text += "." if run.is_endless else f", and the best episode had {run.best:.3g}."
-    if run.tells_success or (run.rewarded_episodes and not run.is_endless):
-        outcome = "succeeded" if run.tells_success else "clearly beat an untrained one"
-        text += f" Of the last training episodes, {run.sampled_share:.0%} {outcome}."
-    return text + (f" The greedy policy scores {run.greedy.value:.3g}." if run.greedy else "")
+def _verdict(run: Evidence, state: dict[str, Any]) -> tuple[str, str]:
+    """With the sentence that states it."""
+    tells, table = run.measure == "success", state["episodes"]
+    name = "share of successes" if tells else run.return_name
+    if tells and not table["rewarded_count"] and not run.level:
+        return "never_found", f"The goal was never found: none of {table['count']:,} episodes succeeded."
+    if not tells and math.isclose(run.rows["return"].min(), max(run.best, run.level), rel_tol=1e-6):
+        return "never_found", f"A better reward was never found: in {state['steps']:,} steps the {name} never changed."
+    if _greedy_fails(run):
+        return "not_learned", "The greedy policy does clearly worse than the sampled one."
+    if tells and run.level >= _SUCCEEDS:
+        return "healthy", "The policy has learned to succeed."
+    if not tells and _matches_its_best(run, state):
+        return "healthy", f"The {name} rose to about the best that the run has seen."
 
-
-def _of_the_task(run: Evidence, state: dict[str, Any]) -> Diagnosis:
-    facts, figures = state["facts"], _figures(run)
-    has_unexplored = state["rare_share"] > _RARE_STATES
-    is_rising = _is_rising(run)
-    remember = advice.memory(facts) if state["has_hidden_state"] else None
-
-    gain = run.highest.value - run.first.value
-    if (
-        run.highest.exceeds(run.first, 4)
-        and run.highest.exceeds(run.last, 4)
-        and run.level < run.first.value + gain / 2
-    ):
-        finding = f"The task was learned, and then lost: the mean reached {run.highest.value:.3g} by step "
-        return Diagnosis("lost", f"{finding}{run.highest_step:,}. {figures}", advice.after_a_loss(facts))
-    if _greedy_fails(run) and not remember:
-        finding = (
-            f"The sampled policy is rewarded in {run.sampled_share:.0%} of its episodes, and the greedy one fails."
-        )
-        return Diagnosis("greedy_fails", f"{finding} {figures}", advice.sampling())
-    if _has_succeeded(run, has_unexplored, is_rising):
-        change = "Nothing needs changing."
-        if not run.tells_success:
-            change = 'If that is the return you want, nothing needs changing. If not, set info["is_success"].'
-        return Diagnosis("healthy", f"The run looks healthy. {figures}", change)
-    if (line := advice.higher_rate(facts)) and not run.has_improved:
-        return Diagnosis("not_learned", f"The policy is not learning. {figures}", line)
-
-    # Avoiding costs raises a return too, so a rise counts only once some episode has been rewarded.
-    if is_rising and (run.rewarded_episodes or not (run.tells_success or has_unexplored)):
-        line = advice.longer(run.steps, "It has not levelled off")
-        return Diagnosis("improving", f"The return is still rising. {figures}", line)
-    needed = _STEPS_FOR_PICTURES if facts.get("has_pictures") else _FEWEST_STEPS
-    if run.steps < needed:
-        finding = f"It is too early to tell: a task like this is judged from {needed:,} steps on. {figures}"
-        return Diagnosis("unknown", finding, advice.longer(max(run.steps, needed // 2), "It needs more"))
-    return _of_a_stalled_run(run, state, figures, has_unexplored, remember)
-
-
-def _of_a_stalled_run(
-    run: Evidence, state: dict[str, Any], figures: str, has_unexplored: bool, remember: str | None
-) -> Diagnosis:
-    """It has had enough steps, has not succeeded, and is not improving. ``remember`` is the advice to add memory."""
-    facts = state["facts"]
-    explore = advice.hindsight(facts) or advice.exploration(facts)
-    if explore is None and has_unexplored:
-        explore = advice.longer(run.steps, "It is still finding new states")
-    covered = f"The run covered {state['coverage']['count']:,} states."
-    if not run.rewarded_episodes and run.tells_success:
-        finding = f"The agent never succeeded, in {run.episodes:,} episodes. {figures} {covered}"
-        verdict = "never_succeeded" if run.returns_vary else "never_found"
-        return Diagnosis(verdict, finding, explore or remember or advice.NOTHING_KNOWN)
-    if not run.rewarded_episodes and (has_unexplored or not run.returns_vary):
-        finding = f"The reward was never found: in {run.steps:,} steps, nothing paid more than it did at the start."
-        return Diagnosis("never_found", f"{finding} {figures} {covered}", explore or remember or advice.NOTHING_KNOWN)
-    if remember:
-        finding = "The return is on a plateau, and what happens next depends on things that the agent no longer sees."
-        return Diagnosis("plateau", f"{finding} {figures}", remember)
-    if run.has_improved and (run.sampled_share > _BY_CHANCE or not has_unexplored or run.untrained_share > _BY_CHANCE):
-        finding = (
-            "The return has improved and reached a plateau, which may or may not be the best that the task allows."
-        )
-        if run.tells_success and advice.memory(facts):
-            # The test for hidden state can miss a need for memory, which would also leave some episodes failing.
-            figures += " If success depends on something that the agent saw earlier, it needs a recurrent policy."
-        return Diagnosis("plateau", f"{finding} {figures}", explore or advice.NOTHING_KNOWN)
-    if run.episodes < _FEWEST_TO_LEARN_FROM and not run.is_endless:
-        finding = f"It is too early to tell: only {run.episodes} episodes have ended. {figures}"
-        return Diagnosis("unknown", finding, advice.longer(run.steps, "It needs more"))
-    finding = f"The policy has not yet learned to do what its best episodes did. {figures}"
-    return Diagnosis("not_learned", finding, explore or advice.NOTHING_KNOWN)
-
-
-def _is_rising(run: Evidence) -> bool:
-    rise = run.later.value - run.earlier.value
-    if run.later.exceeds(run.earlier) and rise > _LEAST_RISE * (run.best - run.first.value):
-        return True
-    # A slow rise can hide in the noise of two quarters. A run that has improved, and gains as fast at its end as it
-    # did on the whole, has not levelled off. The last quarter's middle is 1/4 of the run after the third's, and 7/8
-    # after the start.
-    late_pace = rise / (1 / 4)
-    overall_pace = (run.later.value - run.first.value) / (7 / 8)
-    if run.later.exceeds(run.first) and late_pace >= overall_pace:
-        return True
-    # A sampled policy that has improved, and is not yet halfway to its own greedy one, is still making up its mind.
-    return run.later.exceeds(run.first, 2) and run.is_behind_greedy
+    highest = max(run.eighths, key=run.mean)
+    peak = run.mean(highest)
+    was_learned = peak.value >= _SOME if tells else peak.exceeds(run.mean(run.first), 4)
+    has_fallen = peak.exceeds(run.mean(run.last), 4) and run.progress(run.level) < run.progress(peak.value) / 2
+    # With no episodes, an exploiter's steps include those of the strategies that explore, which cause dips.
+    if was_learned and has_fallen and not (run.is_endless and state["facts"].get("decoupled")):
+        reached = f"{peak.value:.0%}" if tells else _number(run, peak.value)
+        return "lost", f"The {name} reached {reached} by step {highest['step'][-1]:,.0f}, and then fell."
+    if _is_rising(run):
+        return "improving", f"The {name} is still rising."
+    worst = run.rows["return"].min()
+    share = run.level if tells else (run.level - worst) / (max(run.best, run.level) - worst)
+    if share >= _SOME or (run.has_risen and not tells):
+        return "plateau", f"The {name} {'rose, and ' * run.has_risen}is not clearly rising now."
+    if tells:
+        successes = f"{table['rewarded_count']:,} of the run's {table['count']:,} episodes"
+        return "not_learned", f"The policy has not learned to succeed, although {successes} did."
+    return "not_learned", f"The {name} has not risen by more than its noise."
 
 
 def _greedy_fails(run: Evidence) -> bool:
-    if run.greedy is None or run.sampled_share < 0.25 or not run.last.exceeds(run.greedy):
+    """The sampled policy has learned something, and the greedy one has clearly less than three quarters of that."""
+    last = run.mean(run.last)
+    if run.greedy is None or run.progress(last.value) < _SOME or not (run.measure == "success" or run.has_risen):
         return False
-    if not (run.tells_success or run.has_improved):  # any untrained policy is rewarded now and then
+    return last.exceeds(run.greedy) and run.progress(run.greedy.value) < 0.75 * run.progress(last.value)
+
+
+def _matches_its_best(run: Evidence, state: dict[str, Any]) -> bool:
+    """As far as returns can show that a task is learned. A lesser reward or an idle policy must not pass for that."""
+    is_beyond_chance = run.progress(run.first["return"].max()) < _NEAR_THE_BEST <= run.progress(run.level)
+    has_seen_all = state["rare_share"] <= _STILL_RARE and not run.got_further(run.rows)
+    return is_beyond_chance and run.has_risen and (run.got_further(run.last) >= 0.5 or has_seen_all)
+
+
+def _is_rising(run: Evidence) -> bool:
+    first, last = run.mean(run.first), run.mean(run.last)
+    earlier, later = run.mean(*run.eighths[4:6]), run.mean(*run.eighths[6:])
+    rise = run.progress(max(later.value, last.value)) - run.progress(earlier.value)
+    if not run.has_risen or rise < _LEAST_RISE or later.exceeds(last):
         return False
-    floor = min(run.first.value, run.last.value)
-    return run.greedy.value <= floor + (run.last.value - floor) / 2
+    # A slow rise can hide in the noise of two quarters. A run that gains as fast at its end as it did on the whole
+    # has not levelled off. The last quarter's middle is 1/4 of the run after the third's, and 7/8 after the start.
+    keeps_pace = (later.value - earlier.value) / (1 / 4) >= (later.value - first.value) / (7 / 8)
+    return later.exceeds(earlier, 2) or last.exceeds(earlier, 2) or keeps_pace
 
 
-def _has_succeeded(run: Evidence, has_unexplored: bool, is_rising: bool) -> bool:
-    if run.tells_success:
-        return run.rewarded_share >= _SUCCESS_SHARE
-    if run.only_hurries and has_unexplored:  # what chance finds so easily may be a decoy
-        return False
-    # With every state well known, a policy that only does more of what always paid has nothing left to find.
-    got_further = run.rewarded_share >= _SUCCESS_SHARE or not (has_unexplored or run.rewarded_episodes)
-    is_close = run.closeness >= (0.95 if is_rising else _CLOSE) and not run.is_behind_greedy
-    return run.has_improved and got_further and is_close and run.untrained_share <= _BY_CHANCE
-
-
-def _bonus_sizes(history: dict[str, np.ndarray], column: str) -> tuple[float, float, float]:
-    """Its root mean square in the first stretch, at its peak, and in the last."""
-    stretches = np.array_split(np.arange(len(history["steps"])), min(16, len(history["steps"])))
-    sizes = [math.sqrt(history[column][own].sum() / history["steps"][own].sum()) for own in stretches]
-    return sizes[0], max(sizes), float(np.mean(sizes[-2:]))
-
-
-def _of_the_bonus(state: dict[str, Any], run: Evidence, task: Diagnosis) -> Diagnosis | None:
-    """A fault of a bonus that the user has chosen or weighted, which would explain what went wrong with the task."""
-    facts, history = state["facts"], state["history"]
-    start, _, end = _bonus_sizes(history, "bonus")
-    _, peak, weighted = _bonus_sizes(history, "weighted")
-    has_own_weight = not facts.get("automatic")
-    use_auto = 'Let it choose the weight: intrinsic_coef="auto"'
-
-    for_an_episode = weighted * run.steps / max(run.episodes, 1)
-    gain = run.best - run.first.value
-    if has_own_weight and not facts.get("decoupled") and run.rewarded_episodes and for_an_episode > _DROWNED * gain:
-        finding = f"The bonus drowns the task's reward: an episode gets about {for_an_episode:.3g} of it, "
-        return Diagnosis(
-            "bonus_drowns_reward", f"{finding}and gains {gain:.3g} by succeeding. {task.finding}", use_auto
-        )
-    if has_own_weight and not run.rewarded_episodes and (weighted < _DEAD * peak or for_an_episode < _WEAK * gain):
-        finding = f"The bonus is too small: with its weight, it went from {peak:.2g} a step to {weighted:.2g}."
-        return Diagnosis("bonus_died", f"{finding} {task.finding}", use_auto)
-    noisy = state["noisy_inputs"]
-    if noisy and facts["reward"] != "adaptive_count" and facts.get("fades") and end > _UNFADED * start:
-        listed = ", ".join(map(str, noisy[:8])) + ", ..." * (len(noisy) > 8)
-        finding = f"The bonus does not fade: it began at {start:.2g} a step, and ended at {end:.2g}."
-        line = 'Use the reward that leaves noise out: intrinsic_reward="auto", intrinsic_reward_kwargs=None'
-        return Diagnosis("bonus_does_not_fade", f"{finding} Inputs {listed} are noise. {task.finding}", line)
+def _go_on(run: Evidence, state: dict[str, Any], verdict: str) -> str | None:
+    """That advice, if there is evidence for it. Once it is followed, a line that stays flat has none."""
+    found_at = state["episodes"]["first_reward_step"] or 0
+    # A policy that has learned to avoid all costs, and nothing else, has no more to gain.
+    if verdict == "improving" and (run.got_further(run.rows) or run.progress(run.level) < _NEAR_THE_BEST):
+        return f"It has not levelled off, so go on: model{advice.learn_on(state)}"
+    if run.measure == "success" and found_at > state["steps"] / 2:
+        return f"The first success came only at step {found_at:,}, so go on: model{advice.learn_on(state)}"
+    if verdict == "never_found" and _is_rising(replace(run, measure="return", greedy=None)):
+        return f"The return is still rising, so go on: model{advice.learn_on(state)}"
+    if state["facts"].get("decoupled") and state["steps"] < _FAIR_TRIAL and state["rare_share"] > _STILL_RARE:
+        return f"The run is short, and some states are still rare, so go on: model{advice.learn_on(state, _FAIR_TRIAL)}"
     return None
+
+
+def _listed(inputs: list[int]) -> str:
+    if len(inputs) > 2 and inputs[-1] - inputs[0] == len(inputs) - 1:
+        return f"{inputs[0]} to {inputs[-1]}"
+    return ", ".join(map(str, inputs[:8])) + f" and {len(inputs) - 8} more" * (len(inputs) > 8)
+
+
+def _number(run: Evidence, value: float) -> str:
+    """To three figures, or to more where the run's returns would all look alike."""
+    span = float(np.ptp(run.rows["return"])) or abs(value) or 1
+    size = np.clip(abs(value), span / 1000, span)
+    return f"{round(value, 2 - math.floor(math.log10(size))) + 0:,.10g}"
+
+
+def _figures(run: Evidence) -> str:
+    first, last = (_number(run, rows["return"].mean()) for rows in (run.first, run.last))
+    text = f"The mean {run.return_name} went from {first} to {last}"
+    text += "." if run.is_endless else f", and the best episode had {_number(run, run.best)}."
+    if run.measure == "success":
+        text += f" Of the policy's last {len(run.last)} episodes, {np.nansum(run.last['success']):.0f} succeeded."
+        return text + ("" if run.greedy is None else f" The greedy policy succeeds in {run.greedy.value:.0%}.")
+    return text + ("" if run.greedy is None else f" The greedy policy scores {_number(run, run.greedy.value)}.")

@@ -1,7 +1,7 @@
 """A row for each episode of a run, and what can be told from those rows without knowing the task's sign or units."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,19 +16,6 @@ _FEWEST_UNTRAINED, _MOST_UNTRAINED = 5, 50
 _MOST_ROWS, _LATEST_ROWS = 8_192, 2_048
 _LEAST_STEP_GAIN = 0.05  # of the range of a step's reward
 _OTHER_LENGTH = 0.2  # of the usual length
-
-
-class Mean(NamedTuple):
-    value: float
-    error: float
-
-    @classmethod
-    def of(cls, values: np.ndarray) -> "Mean":
-        return cls(float(values.mean()), float(values.std()) / math.sqrt(max(len(values) - 1, 1)))
-
-    def exceeds(self, other: "Mean", errors: float = 3.0) -> bool:
-        """By so many standard errors, and by more than rounding."""
-        return self.value - other.value > max(errors * math.hypot(self.error, other.error), 1e-6 * abs(other.value))
 
 
 def untrained(rows: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 EXPLORER, EXPLOITER, BONUS = range(3)
 _MOST_CELLS, _FIRST_CELLS = 128, 16  # along an axis
 _MOST_PERIODS = 8
+_FEWEST_PLACES = 5
 
 
 class Maps:
@@ -51,6 +52,11 @@ class Maps:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+
+
+def says_something(maps: dict[str, Any]) -> bool:
+    """A map of a few cells does not."""
+    return len(np.unique(maps["keys"][:, 1:], axis=0)) >= _FEWEST_PLACES
 
 
 def layers(maps: dict[str, Any], first: int = 0, last: int = _MOST_PERIODS) -> np.ndarray:

@@ -14,7 +14,6 @@ from sb3_derl.data.episodes import Episode
 from sb3_derl.data.transitions import Transitions, join_steps
 from sb3_derl.diagnostics import maps, views
 from sb3_derl.diagnostics.episode_table import EpisodeTable, are_rewarded, untrained
-from sb3_derl.diagnostics.hidden_state import has_hidden_state
 from sb3_derl.diagnostics.record import COLUMNS, KIND, current
 from sb3_derl.saving.files import stamp
 from sb3_derl.states.coverage import Coverage
@@ -73,8 +72,6 @@ class Watch:
         self._waiting: list[_Waiting] = []
         self._waiting_steps = 0
         self._most_steps = _BATCH_STEPS
-        self._latest: deque[Transitions] = deque()  # about one full batch
-        self._has_hidden_state = False
         self._drawn_at = steps
         self._grids: Any = None
         self._places: list[Any] = []
@@ -100,7 +97,6 @@ class Watch:
     def start(self, env: VecEnv) -> None:
         """The environments were reset. Where they say where the agent is, as MiniGrid's do, the maps use that."""
         self.catch_up()
-        self._latest.clear()
         env = env.unwrapped
         self._grids = env if isinstance(env, DummyVecEnv | SubprocVecEnv) and env.has_attr("agent_pos") else None
         if isinstance(self._grids, DummyVecEnv):
@@ -161,10 +157,6 @@ class Watch:
         self.steps += steps.rewards.size
         step_weights = np.repeat(weights, [len(piece.rewards) for piece in pieces])
         self._tally(steps.rewards, clock, bonus, step_weights, exploits | (roles[0] is None))
-
-        self._latest.append(steps)
-        while sum(own.rewards.size for own in self._latest) - self._latest[0].rewards.size >= self._most_steps:
-            self._latest.popleft()
         places = self._places_of(steps, [info for own in infos for row in own for info in row])
         if places is not None:
             self._maps.add(places, clock.repeat(shape[1]), exploits.ravel(), bonus.ravel())
@@ -210,7 +202,7 @@ class Watch:
         logger.record("exploration/rewarded_share", float(share))
         logger.record("exploration/coverage", self._coverage.count)
         is_due = is_last or (self.steps - self._drawn_at) * _PICTURES >= total_timesteps
-        if self._view and len(self._maps.keys) and is_due:
+        if self._view and is_due and maps.says_something(self._maps.state_dict()):
             self._drawn_at = self.steps
             for output in logger.output_formats:
                 if isinstance(output, TensorBoardOutputFormat):
@@ -233,8 +225,6 @@ class Watch:
 
     def state_dict(self) -> dict[str, Any]:
         self.catch_up()
-        if self._latest:
-            self._has_hidden_state = has_hidden_state(join_steps(list(self._latest)), self._coverage.encoder)
         is_used = self._history[:, 0] > 0
         state = {
             "steps": self.steps,
@@ -247,13 +237,10 @@ class Watch:
             "noisy_inputs": np.flatnonzero(self._coverage.encoder.survey.is_bystander).tolist(),
             "coverage": {"count": self._coverage.count},
             "rare_share": self._coverage.rare_share,
-            "has_hidden_state": self._has_hidden_state,
-            **{name: part.state_dict() for name, part in self._parts().items()},
+            "episodes": self._episodes.state_dict(),
+            "maps": self._maps.state_dict(),
         }
         return stamp(KIND, state)
-
-    def _parts(self) -> dict[str, Any]:
-        return {"episodes": self._episodes, "maps": self._maps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = current(state)
@@ -263,6 +250,5 @@ class Watch:
         self._period = state["period"]
         self._evaluations.rows.extend(state["evaluations"])
         self._view = state["view"]
-        self._has_hidden_state = state["has_hidden_state"]
-        for name, part in self._parts().items():
-            part.load_state_dict(copy.deepcopy(state[name]))
+        self._episodes.load_state_dict(state["episodes"])
+        self._maps.load_state_dict(copy.deepcopy(state["maps"]))

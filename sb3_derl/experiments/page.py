@@ -14,6 +14,7 @@ _PAGE = """<!DOCTYPE html>
 body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 75rem; margin: 2rem auto; padding: 0 1rem; color: #222; }}
 h2 {{ font-size: 1.1rem; margin-top: 2rem; }}
 p {{ max-width: 50rem; }}
+pre {{ max-width: 50rem; padding: 0.5rem 0.7rem; background: #f4f4f4; white-space: pre-wrap; }}
 section {{ overflow-x: auto; }}
 table {{ border-collapse: collapse; }}
 th, td {{ padding: 0.2rem 0.7rem; border-bottom: 1px solid #ddd; white-space: nowrap; text-align: right; }}
@@ -36,8 +37,8 @@ class Page:
     def heading(self, text: str) -> None:
         self._parts.append(f"<h2>{html.escape(text)}</h2>")
 
-    def paragraph(self, text: str, strong: bool = False) -> None:
-        self._parts.append(f"<p><strong>{html.escape(text)}</strong></p>" if strong else f"<p>{html.escape(text)}</p>")
+    def paragraph(self, text: str, code: str = "") -> None:
+        self._parts.append(f"<p>{html.escape(text)}</p>" + (f"<pre>{html.escape(code)}</pre>" if code else ""))
 
     def table(self, caption: str, table: pd.DataFrame, is_text: bool = False) -> None:
         self.heading(caption)

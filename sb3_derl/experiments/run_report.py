@@ -30,7 +30,6 @@ from sb3_derl.zoo.files import CONFIG, read_settings
 
 _POINTS = 32
 _MAP_COLUMNS = 4
-_FEWEST_PLACES = 5  # on a map
 _STOCK_SETTINGS = {"seed", "n_envs", *(name for cls in (A2C, DQN, PPO, SAC, TD3) for name in stock_defaults(cls))}
 #: Steps, and a value at each.
 Line = tuple[np.ndarray, np.ndarray]
@@ -58,19 +57,26 @@ def model_report(path: Path) -> None:
     _write_page(path, path.name, {}, None, path.with_name(f"{path.stem}-report.html"))
 
 
-def _write_page(model: Path, title: str, given: dict[str, Any], evaluations: Path | None, out: Path) -> None:
+def saved_run(model: Path) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """A saved model's data, and its run's record if it has one."""
     with reading(model, "", "model") as file:
         data = load_from_zip_file(file, device="cpu")[0]
         if not data:
             raise ValueError("it has no settings")
         state = pickle.loads(data["state"])["memories"].get(STATE) if "setting_names" in data else data.get(STATE)
-    state = state and current(state)
+    return data, state and current(state)
+
+
+def _write_page(model: Path, title: str, given: dict[str, Any], evaluations: Path | None, out: Path) -> None:
+    data, state = saved_run(model)
     diagnosis = diagnosis_of(state)
 
     page = Page(title)
-    page.heading("Diagnosis")
+    page.heading(f"Diagnosis: {diagnosis.verdict}")
     page.paragraph(diagnosis.finding)
-    page.paragraph(diagnosis.advice, strong=True)
+    for line in diagnosis.advice.splitlines():
+        reason, colon, code = line.partition(": ")
+        page.paragraph(reason + colon, code)
     with mpl.rc_context(STYLE):
         figures = {"Curves": curves(state, evaluations), "Where the agent went": state and map_figure(state)}
         for caption, figure in figures.items():
@@ -144,8 +150,10 @@ def _lines(state: dict[str, Any]) -> dict[str, dict[str, Line]]:
     if len(set(history["coverage"][counted := history["coverage"] > 0])) > 1:
         lines["States covered"] = {"all": (steps[counted], history["coverage"][counted])}
     if history["bonus"].any():
-        middles, squares = _means(steps, history["bonus"] / history["steps"], end)
-        lines["Bonus for a step (root mean square)"] = {"all": (middles, np.sqrt(squares))}
+        # A weight of the user's own can drown the task's reward, or be too small to matter.
+        column, name = ("bonus", "Bonus") if facts.get("automatic") else ("weighted", "Weighted bonus")
+        middles, squares = _means(steps, history[column] / history["steps"], end)
+        lines[f"{name} for a step (root mean square)"] = {"all": (middles, np.sqrt(squares))}
     return lines
 
 
@@ -168,16 +176,23 @@ def curves(state: dict[str, Any] | None, evaluations: Path | None) -> Figure | N
     return figure
 
 
+def _stretches(own: dict[str, Any], steps: int) -> list[np.ndarray]:
+    """The periods that each column of the maps shows. A last one that has hardly begun gets no column to itself."""
+    periods = np.unique(own["keys"][:, 0])
+    whole = max(int(np.sum((periods + 0.5) * own["period"] <= steps)), 1)
+    stretches = np.array_split(periods[:whole], min(_MAP_COLUMNS, whole))
+    return [*stretches[:-1], np.concatenate([stretches[-1], periods[whole:]])]
+
+
 def map_figure(state: dict[str, Any]) -> Figure | None:
     """A row for each learner's visits and one for the bonus, with a column for each stretch of the run."""
     own, view, facts = state["maps"], state["view"], state["facts"]
-    if len(np.unique(own["keys"][:, 1:], axis=0)) < _FEWEST_PLACES:
+    if not maps.says_something(own):
         return None
     rows = {"Explorer" if facts.get("decoupled") else "Visits": (maps.EXPLORER, "Blues")}
     rows |= {"Exploiter": (maps.EXPLOITER, "Oranges")} if facts.get("decoupled") else {}
     rows |= {"Bonus": (maps.BONUS, "Greens")} if facts.get("reward") else {}
-    periods = np.unique(own["keys"][:, 0])
-    stretches = np.array_split(periods, min(_MAP_COLUMNS, len(periods)))
+    stretches = _stretches(own, state["steps"])
     cells = own["keys"][:, 1:]
     (left, bottom), (right, top) = (
         np.array([cells.min(axis=0), cells.max(axis=0) + 1]) - 0.5 * view["downward"]
@@ -187,7 +202,8 @@ def map_figure(state: dict[str, Any]) -> Figure | None:
     panels = figure.subplots(len(rows), len(stretches), sharex=True, sharey=True, squeeze=False)
     grids = np.array([maps.layers(own, stretch[0], stretch[-1]) for stretch in stretches])
     for stretch, top_panel, bottom_panel in zip(stretches, panels[0], panels[-1], strict=True):
-        top_panel.set_title(f"Up to step {min((stretch[-1] + 1) * own['period'], state['steps']):,}")
+        last = state["steps"] if stretch is stretches[-1] else (stretch[-1] + 1) * own["period"]
+        top_panel.set_title(f"Steps {stretch[0] * own['period']:,} to {last:,}", fontsize="medium")
         bottom_panel.set_xlabel(view["labels"][0])
     for row, (name, (layer, colours)) in zip(panels, rows.items(), strict=True):
         known = grids[:, layer][np.isfinite(grids[:, layer])]

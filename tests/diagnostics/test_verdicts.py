@@ -1,152 +1,145 @@
-"""Each verdict, on a run built to have that cause. Each piece of advice is tested by taking it."""
-
-import re
-from dataclasses import replace
+"""Each verdict on a record that is written by hand, and on runs that users have been misled about."""
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from stable_baselines3 import A2C, DQN, PPO, HerReplayBuffer
+from gymnasium import spaces
+from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.envs import BitFlippingEnv
-from stable_baselines3.common.evaluation import evaluate_policy
 
-from benchmarks.known_runs import QUICK, RUNS, SCRAMBLE, Corridor, Matching, Run, rescaled, task
-from sb3_derl import DeA2C, DeDQN, DePPO, ExplorationCallback, IntrinsicRewardCallback, diagnose
-from sb3_derl_envs import NoisyInputs
+from sb3_derl import DeA2C, ExplorationCallback, diagnose
+from sb3_derl.diagnostics.diagnosis import diagnosis_of
+from tests.diagnostics.records import chances, record
 
 pytestmark = pytest.mark.usefixtures("unchecked_distributions")
+#: The chance of a success at even points of the run.
+CURVES = {
+    "healthy": [0, 0, 1, 1, 1],
+    "improving": [0, 0, 0, 0.3, 0.7],
+    "plateau": [0, 0.5, 0.5, 0.5, 0.5],
+    "lost": [0, 0.9, 0.9, 0.1, 0.1],
+    "not_learned": [0.01] * 5,
+    "never_found": [0] * 5,
+}
 
 
-def sea(size, noisy_inputs=0):
-    def make():
-        env = gym.make("DeepSea-v0", size=size)
-        return NoisyInputs(env, noisy_inputs) if noisy_inputs else env
-
-    return make_vec_env(make, 4, seed=0)
-
-
-def stock(env, steps, *bonus, **kwargs):
-    callbacks = [IntrinsicRewardCallback(*bonus)] if bonus else []
-    model = A2C("MlpPolicy", env, seed=0, device="cpu", **QUICK[A2C] | kwargs)
-    return model.learn(steps, [*callbacks, ExplorationCallback()])
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1000, 0), (0.001, 0), (1, -5), (1, 5000)])
+@pytest.mark.parametrize("tells", [True, False])
+@pytest.mark.parametrize("verdict", CURVES)
+def test_each_verdict_in_any_units(verdict, tells, scale, shift):
+    successes = chances(CURVES[verdict])
+    assert diagnosis_of(record(successes * scale + shift, successes if tells else None)).verdict == verdict
 
 
-def score(model, make, deterministic=True):
-    return evaluate_policy(model, make_vec_env(make, 4, seed=1), 40, deterministic=deterministic)[0]
+def test_a_finding_has_its_figures():
+    successes = np.repeat([0.0, 1.0], [750, 50])
+    assert diagnosis_of(record(5000 + successes, successes)).finding.endswith(
+        "The mean return went from 5,000 to 5,000.5, and the best episode had 5,001. "
+        "Of the policy's last 100 episodes, 50 succeeded."
+    )
+    assert "from -1,660 to -13," in diagnosis_of(record(np.repeat([-1660.0, -13.0], 400))).finding
 
 
-def pasted(found, env):
-    """The model that the advice's own line builds."""
-    names = {"DePPO": DePPO, "DeDQN": DeDQN, "HerReplayBuffer": HerReplayBuffer, "env": env}
-    return eval(found.advice.partition("model = ")[2].replace("env", "env, seed=0"), names)
+def test_noise_is_neither_a_rise_nor_a_fall():
+    verdicts = [diagnosis_of(record(np.random.default_rng(seed).normal(size=800))).verdict for seed in range(100)]
+    assert not {"healthy", "lost", "never_found"} & set(verdicts) and verdicts.count("improving") <= 2
 
 
-@pytest.mark.parametrize("name", ["robot", "robot that tells", "larger costs", "pole that costs", "endless"])
-def test_a_solved_task_is_healthy_whatever_the_sign_of_its_rewards(name):
-    assert diagnose(RUNS[name].train(100)).verdict == "healthy"
+def test_one_success_of_the_explorer_means_that_the_goal_was_found():
+    successes = np.arange(800) == 100
+    found = diagnosis_of(record(successes, successes, own=~successes))
+    assert found.verdict == "not_learned" and "1 of the run's 800 episodes" in found.finding
 
 
-@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1000, 0), (0.001, 0), (1, -5), (1, 5)])
-def test_units_do_not_change_a_verdict(scale, shift):
-    make = task(rescaled, task("DeepSea-v0", size=18), scale, shift)
-    assert diagnose(Run("", A2C, make, 4800).train(0)).verdict == "never_found"
+def test_neither_a_reward_that_chance_finds_nor_an_idle_policy_is_called_healthy():
+    coin = diagnosis_of(record(0.05 * chances([0.3, 1, 1, 1, 1])))
+    idle = diagnosis_of(record(np.interp(np.arange(800), [0, 100, 700], [-30, -30, 0]), peak=0, rare_share=0.1))
+    assert (coin.verdict, idle.verdict) == ("plateau", "improving")
+    for found in (coin, idle):
+        assert "If that is the return you want" in found.advice and "DePPO(" in found.advice
+        assert "go on" not in found.advice
 
 
-@pytest.mark.parametrize(
-    ("make", "verdict"),
-    [
-        (task("DeepSea-v0", size=14), "never_found"),
-        (task(Corridor, 14, door=0.1, tells=True, limit=16), "never_succeeded"),
-    ],
-)
-def test_a_stock_algorithm_that_never_succeeds_is_told_to_explore(make, verdict):
-    found = diagnose(Run("", A2C, make, 8000).train(0))
-    assert found.verdict == verdict
-    model = pasted(found, make_vec_env(make, 4, seed=0)).learn(40_000)
-    assert diagnose(model).verdict == "healthy" and score(model, make) > 0.9
+@pytest.mark.parametrize(("greedy", "verdict"), [(1.0, "healthy"), (0.5, "plateau"), (0.0, "not_learned")])
+def test_a_recent_evaluation_counts_and_an_old_one_does_not(greedy, verdict):
+    successes = chances(CURVES["plateau"])
+    recent, old = (
+        diagnosis_of(record(successes, successes, evaluations=2 * [(step, 1000 * greedy, greedy)]))
+        for step in (200_000, 100_000)
+    )
+    assert recent.verdict == verdict and ("deterministic=False" in recent.advice) == (greedy == 0)
+    assert old.verdict == "plateau" and "diagnose(model, env)" in old.advice
 
 
-def test_hurrying_to_a_reward_that_chance_finds_is_not_called_healthy():
-    make = task(rescaled, task("field/MazeDoor-v0"), 1, -0.001)
-
-    class Silent(gym.Wrapper):
-        def step(self, action):
-            return *self.env.step(action)[:4], {}
-
-    found = diagnose(Run("", PPO, lambda: Silent(make()), 20_000).train(0))
-    assert found.verdict == "plateau" and "DePPO(" in found.advice
+def test_five_greedy_failures_do_not_condemn_a_policy_that_fails_often_anyway():
+    successes = chances([0, 0.3, 0.3, 0.3])
+    assert diagnosis_of(record(successes, successes, evaluations=[(200_000, 0, 0)])).verdict == "plateau"
 
 
-def test_ours_without_its_exploring_is_told_to_go_back_to_the_defaults():
-    run = Run("", DePPO, task("DeepSea-v0", size=14), 25_000, {"intrinsic_reward": None, "frontier_share": 0})
-    advice = diagnose(replace(run, steps=8000).train(0)).advice
-    changes = eval(f"dict({advice.partition(' with ')[2]})")
-    assert changes == {"intrinsic_reward": "auto", "frontier_share": "auto"}
-    assert score(run.train(0, **changes), run.task) > 0.9
+def test_too_few_episodes_or_steps():
+    assert (
+        diagnosis_of(record(np.ones(9))).verdict == diagnosis_of(record(np.ones(99), steps=3999)).verdict == "unknown"
+    )
 
 
-def test_advice_that_was_taken_is_not_given():
-    found = diagnose(replace(RUNS["too long for ours"], steps=6000).train(0))
-    assert found.verdict == "never_found" and "Build" not in found.advice and "DePPO(" not in found.advice
+class Sign(gym.Env):
+    """Naming the sign of the observation pays 1. With no `limit` it never ends."""
 
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
 
-def test_a_learning_rate_of_zero():
-    run = RUNS["no rate"]
-    found = diagnose(run.train(0))
-    assert found.verdict == "not_learned"
-    rate = float(found.advice.partition("learning_rate=")[2])
-    assert score(replace(run, steps=16_000).train(0, learning_rate=rate), run.task) > 30  # chance is 25
-
-
-def test_a_rising_run_is_told_for_how_long_to_go_on():
-    run = Run("", DePPO, task(Matching, 0.0, -1.0, size=8), 6000)
-    model = run.train(0)
-    found, before = diagnose(model), score(model, run.task, deterministic=False)
-    assert found.verdict == "improving"
-    eval(re.search(r"model\.learn.*", found.advice)[0])
-    assert score(model, run.task, deterministic=False) > before + 1
-
-
-def test_a_plateau_that_memory_would_pass():
-    run = RUNS["T-maze"]
-    found = diagnose(run.train(100))
-    assert found.verdict == "plateau"
-    assert score(pasted(found, make_vec_env(run.task, 4, seed=0)).learn(16_000), run.task) == 1
-
-
-def test_a_task_with_goals_is_told_of_hindsight():
-    make = task(BitFlippingEnv, 8)
-    found = diagnose(Run("", DQN, make, 4000).train(0, policy="MultiInputPolicy"))
-    model = pasted(found, make_vec_env(make, 2, seed=0)).learn(8000)
-    assert score(model, make) > -5 and "HerReplayBuffer" not in diagnose(model).advice  # a failure costs 8
-
-
-class Guess(gym.Env):
-    """One of the first two actions succeeds. Nothing in the run's record shows which."""
-
-    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(8)
+    def __init__(self, limit=10):
+        self.limit = limit
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
-        return 0, {}
+        self.time = self.total = 0
+        return self.draw(), {}
+
+    def draw(self):
+        self.seen = self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        return self.seen
 
     def step(self, action):
-        succeeds = bool(action == self.np_random.integers(2))
-        return 0, float(succeeds), True, False, {"is_success": succeeds}
+        self.time += 1
+        reward = float(action == (self.seen[0] > 0))
+        return self.draw(), reward, False, self.time == self.limit, {}
 
 
-def test_a_plateau_of_some_successes_mentions_memory():
-    found = diagnose(stock(make_vec_env(Guess, 4, seed=0), 6_000))
-    assert found.verdict == "plateau" and "saw earlier" in found.finding
-    assert str(found).startswith("Verdict: plateau\n")
+class Scheduling(Sign):
+    """Each job goes to one of two machines, and the last step charges for the time that they all took."""
+
+    def step(self, action):
+        self.total += 0.1 + 0.3 * (action != (self.seen[0] > 0)) + 0.05 * self.np_random.random()
+        observation, _, _, is_last, info = super().step(action)
+        return observation, -self.total * is_last, is_last, False, info
+
+
+@pytest.mark.parametrize(("task", "first", "last"), [(Sign, 5, 9), (Scheduling, -2.75, -1.7)])
+def test_a_return_that_has_risen_with_no_new_reward_is_learned_or_learning(task, first, last):
+    model = A2C("MlpPolicy", make_vec_env(task, 8, seed=0), seed=0)
+    found = diagnose(model.learn(8000, ExplorationCallback()))
+    assert found.verdict in ("healthy", "improving", "plateau") and (
+        "rose" in found.finding or "rising." in found.finding
+    )
+    before, after = map(float, found.finding.partition("went from ")[2].partition(",")[0].split(" to "))
+    assert before == pytest.approx(first, rel=0.25) and after > last
+
+
+def test_a_solved_task_without_episodes_is_not_lost():
+    model = DeA2C("MlpPolicy", make_vec_env(lambda: Sign(None), 4, seed=0), seed=0).learn(12_000)
+    found = diagnose(model)
+    assert found.verdict in ("healthy", "improving", "plateau") and "reward for a step" in found.finding
+    state = model.exploration_state.state_dict()
+    late = state["periods"] > 0.7 * state["periods"].max()
+    state["history"]["own_reward"][late] = 0.6 * state["history"]["own_steps"][late]  # as under repeated actions
+    assert diagnosis_of(state).verdict != "lost"
 
 
 class Alternating(gym.Env):
     """It shows nothing, and succeeds once both actions have been taken."""
 
-    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
 
     def reset(self, seed=None, options=None):
         self.taken = []
@@ -159,71 +152,20 @@ class Alternating(gym.Env):
 
 
 def test_a_greedy_policy_that_fails_where_the_sampled_one_succeeds():
-    model = Run("", PPO, Alternating, 5000).train(0)
-    found = diagnose(model, Alternating())
-    assert found.verdict == "greedy_fails" and "deterministic=False" in found.advice
-    assert re.search(r"[45]\d% of its episodes.*greedy policy scores 0\.", found.finding)
-    assert score(model, Alternating, deterministic=False) > 0.3 > score(model, Alternating)
-
-
-@pytest.fixture(scope="module")
-def learned(tmp_path_factory):
-    """Gives a copy of a model that has learned Matching, with these attributes changed."""
-    path = tmp_path_factory.mktemp("learned") / "model"
-    Run("", PPO, Matching, 8000).train(0).save(path)
-
-    def load(**changes):
-        model = PPO.load(path, make_vec_env(Matching, 4, seed=0), device="cpu")
-        vars(model).update(changes)
-        return model
-
-    return load
-
-
-def test_a_run_that_forgets_is_told_to_keep_its_best_model(learned, tmp_path):
-    model = learned(ent_coef=100.0, lr_schedule=lambda left: 0.1 if left < 0.4 else 1e-4)
-    best = EvalCallback(make_vec_env(Matching), eval_freq=128, best_model_save_path=tmp_path, verbose=0)
-    found = diagnose(model.learn(8000, [best, ExplorationCallback()], reset_num_timesteps=False))
-    assert found.verdict == "lost" and "best_model_save_path" in found.advice
-    assert score(PPO.load(tmp_path / "best_model"), Matching) > score(model, Matching) + 5
-
-
-def test_a_run_that_too_high_a_rate_wrecks_is_told_a_lower_one(learned):
-    found = diagnose(learned(**SCRAMBLE).learn(8000, ExplorationCallback(), reset_num_timesteps=False))
-    assert found.verdict == "lost" and "learning_rate=0.0003" in found.advice
-    model = learned(**SCRAMBLE | {"lr_schedule": lambda _: 3e-4}).learn(8000, reset_num_timesteps=False)
-    assert score(model, Matching) > 35
-
-
-def test_a_bonus_that_does_not_fade():
-    found = diagnose(stock(sea(16, noisy_inputs=2), 6000, "count", {"bins": 1000}, 0.1))
-    assert found.verdict == "bonus_does_not_fade" and "Inputs 256, 257 are noise" in found.finding
-    assert 'intrinsic_reward="auto"' in found.advice
-    before, after = (stock(sea(8, 2), 16_000, *bonus) for bonus in [("count", {"bins": 1000}), ("auto",)])
-    assert [evaluate_policy(model, sea(8, 2), 4)[0] > 0.9 for model in (before, after)] == [False, True]
-
-
-@pytest.mark.parametrize(
-    ("size", "steps", "bonus", "verdict"),
-    [(10, 24_000, ("auto", None), "bonus_died"), (5, 8000, ("count", None), "bonus_drowns_reward")],
-)
-def test_a_weight_that_is_far_too_small_or_large(size, steps, bonus, verdict):
-    found = diagnose(stock(sea(size), 4000, *bonus, 100 if size == 5 else 1e-5))
-    assert found.verdict == verdict and 'intrinsic_coef="auto"' in found.advice
-    assert evaluate_policy(stock(sea(size), steps, *bonus, "auto"), sea(size), 4)[0] > 0.9
-
-
-def test_it_is_too_early_to_judge_a_short_run_from_pictures():
-    found = diagnose(DePPO("CnnPolicy", make_vec_env("field/MazePicture-v0", 4), seed=0).learn(4100))
-    assert found.verdict == "unknown" and "too early" in found.finding and "model.learn(100_000" in found.advice
+    evaluation = EvalCallback(make_vec_env(Alternating), eval_freq=32, verbose=0)
+    model = PPO("MlpPolicy", make_vec_env(Alternating, 8), n_steps=512, batch_size=4096, n_epochs=1, seed=0)
+    model.learn(4096, [ExplorationCallback(), evaluation])
+    for found in (diagnose(model), diagnose(model, Alternating())):
+        assert str(found).startswith("Verdict: not_learned\n") and "deterministic=False" in found.advice
+        assert "The greedy policy succeeds in 0%." in found.finding
 
 
 def test_a_run_that_nobody_watched():
-    assert "ExplorationCallback" in diagnose(A2C("MlpPolicy", sea(3)).learn(20)).advice
+    assert "ExplorationCallback" in diagnose(A2C("MlpPolicy", Sign()).learn(20)).advice
 
 
 @pytest.mark.parametrize("cls", [A2C, DeA2C])
 def test_a_loaded_model_says_the_same(cls, tmp_path):
-    model = cls("MlpPolicy", sea(4), seed=0).learn(4000, ExplorationCallback())
+    model = cls("MlpPolicy", make_vec_env(Sign, 16), seed=0).learn(4000, ExplorationCallback())
     model.save(tmp_path / "model")
     assert diagnose(cls.load(tmp_path / "model")) == diagnose(model) and diagnose(model).verdict != "unknown"

@@ -153,3 +153,14 @@ def test_a_colour_bar_has_plain_numbers_and_a_map_of_four_places_is_left_out():
     texts = {text.get_text() for text in figure.findobj(Text)}
     assert {"visits", "10"} <= texts and not any("$" in text for text in texts)
     assert map_figure(state_of(DeA2C("MlpPolicy", Clock(4)).learn(640))) is None
+
+
+def test_a_map_column_says_which_steps_it_shows_and_none_has_only_a_few():
+    model = A2C("MlpPolicy", make_vec_env("DeepSea-10-v0", 4), n_steps=65, seed=0).learn(1040, ExplorationCallback())
+    titles = [panel.get_title() for panel in map_figure(state_of(model)).axes if panel.get_title()]
+    assert titles == ["Steps 0 to 256", "Steps 256 to 512", "Steps 512 to 768", "Steps 768 to 1,040"]
+
+
+def test_tensorboard_gets_no_map_of_four_places():
+    DeA2C("MlpPolicy", Clock(4), tensorboard_log="tb").learn(640)
+    assert not EventAccumulator("tb/DeA2C_1").Reload().Tags()["images"]

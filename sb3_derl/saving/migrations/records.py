@@ -39,7 +39,6 @@ def _from_format_2(record: dict[str, Any]) -> dict[str, Any]:
         "view": view,
         "evaluations": [],
         "rare_share": 1.0,  # unknown, so nothing is taken to be exhausted
-        "has_hidden_state": False,
     }
 
 
