@@ -56,7 +56,7 @@ class ReinforceLearner(OnPolicyLearner[A2CConfig]):
         policy_loss = -(self.weighted_advantages(batch) * log_probs).mean()
         value_loss = self.value_loss(batch, values)
         loss = policy_loss + config.vf_coef * value_loss - config.ent_coef * entropy.mean()
-        # This adds self-imitation and the divergence term. Self-imitation is what keeps a rare success.
+        # This adds any divergence term. Self-imitation, which keeps a rare success, follows this update.
         loss = self.with_terms(loss, batch.sequences, inputs)
 
         self.descend(self.policy.optimizer, loss, config.max_grad_norm)

@@ -24,7 +24,8 @@ class DeA2C(DecoupledAlgorithm):
 
     :param learning_rate: a number, or a function of the progress remaining, which runs from 1 to 0. ``"auto"`` is 5e-3
         for Adam and an MLP up to 64 wide, and otherwise A2C's own 7e-4. It falls over the last 30% of ``learn``.
-    :param correction: with rho the exploiter's probability of an action over the behaviour's: ``"importance"`` weights
+    :param correction: ``"auto"`` trains on the exploiter's own steps alone, or is ``"selective"`` if it has none. With
+        rho the exploiter's probability of an action over the behaviour's: ``"importance"`` weights
         both losses by rho, ``"truncated"`` by min(1, rho), and ``"vtrace"`` is Espeholt et al. (2018). ``"unbiased"``
         truncates only V-trace's traces. ``"optimistic"`` is that, except that an action which did better than expected
         has weight 1 in the policy loss. ``"selective"`` gives that weight only where the advantage is more than two
@@ -61,7 +62,7 @@ class DeA2C(DecoupledAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
-        correction: str = "selective",
+        correction: str = "auto",
         intrinsic_reward: RewardChoice | None = "auto",
         intrinsic_reward_kwargs: dict[str, Any] | None = None,
         intrinsic_coef: float | Schedule | str = "auto",
@@ -80,7 +81,7 @@ class DeA2C(DecoupledAlgorithm):
         normalize_values: bool = True,
         scale_inputs: bool | str = "auto",
     ) -> None:
-        choice("correction", correction, CORRECTIONS)
+        choice("correction", correction, (*CORRECTIONS, "auto"))
         super().__init__(locals())
 
     def _policy_defaults(self) -> dict[str, Any]:

@@ -14,13 +14,14 @@ from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from sb3_derl.algorithms.collector import Collected, Collector
 from sb3_derl.algorithms.head_start import HeadStart
 from sb3_derl.algorithms.method import Method, Outcome, Parts
-from sb3_derl.common.arrays import Observations
+from sb3_derl.common.returns import OWN_STEPS
 from sb3_derl.data.episodes import Episode, EpisodeLog, steps_kept
 from sb3_derl.data.own_steps import OwnSteps
 from sb3_derl.data.replay import Replay
 from sb3_derl.data.rollout import Rollout
 from sb3_derl.data.sampling import Shaping
 from sb3_derl.data.storage_view import StorageView
+from sb3_derl.data.successes import Successes
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.diagnostics.comparison import compare_policies
 from sb3_derl.exploration.behaviour import Behaviour, Decision
@@ -35,6 +36,7 @@ from sb3_derl.learning.divergence import Divergence
 from sb3_derl.learning.off_policy import OffPolicyLearner
 from sb3_derl.learning.on_policy import OnPolicyLearner
 from sb3_derl.learning.self_imitation import SelfImitation
+from sb3_derl.states.places import Places
 
 _FOR_EXPLORING = ("intrinsic_coef", "extrinsic_coef", "exploiter_share", "frontier_share", "repeat_prob")
 
@@ -54,19 +56,21 @@ class Decoupling(Method):
         self.uses_masks = config.use_masking
         space, n_envs, random = exploiter.policy.action_space, exploiter.algorithm.n_envs, parts.random
 
+        self.places = Places(parts.coverage.encoder)
+        self.successes = Successes()
         history = HISTORY if exploiter.network.is_recurrent else 1
-        self.frontier = Frontier(config, parts.coverage.encoder, space, n_envs, random, history)
+        self.frontier = Frontier(config, self.places, space, random, history)
         extended = ExtendedActions(config, space, exploiter.acts_squashed, n_envs, random)
-        self.scheduler = Scheduler(config, parts.coverage, self.frontier.is_possible)
+        self.scheduler = Scheduler(config, parts.coverage, self.successes, self.frontier.is_possible)
         self.behaviour = Behaviour(config, self.scheduler, [extended, self.frontier], space, n_envs, random)
-        self.task_change = TaskChange()
         self.reward_mix = RewardMix(config)
-        self.imitation = SelfImitation(config, "imitation_coef", storage)
+        self.imitation = SelfImitation(config, self.successes, storage, self.places)
+        self.task_change = TaskChange()
 
         explorer.terms.append(Divergence(config, "explorer_divergence_coef", exploiter.network))
         exploiter.terms.append(Divergence(config, "exploiter_divergence_coef", explorer.network))
-        exploiter.terms.append(self.imitation)
         self.head_start = HeadStart(exploiter, storage, replay, config.use_masking)
+        exploiter.teachers.append(self.imitation)
         if isinstance(explorer, OffPolicyLearner):
             explorer.shaping = self._shaping
         self._own_steps = OwnSteps(n_envs)
@@ -74,14 +78,15 @@ class Decoupling(Method):
         #: The last steps that the exploiter was given.
         self.latest: Rollout | None = None
 
-    def begin_episodes(self, envs: list[int], raw_observations: Observations) -> None:
+    def begin_episodes(self, envs: list[int]) -> None:
         """The scheduler chooses who acts in each."""
-        self.behaviour.begin_episodes(envs, raw_observations)
+        self.behaviour.begin_episodes(envs)
 
     def act(self, collector: Collector) -> Decision:
         """Each action comes with its probability under whoever chose it, which the exploiter corrects for."""
         explorer, exploiter = collector.actors["explorer"], collector.actors["exploiter"]
-        return self.behaviour.act(collector.observations, collector.episode_starts, explorer, exploiter)
+        seen, raw = collector.observations, collector.recorder.raw_observations
+        return self.behaviour.act(seen, raw, collector.episode_starts, explorer, exploiter)
 
     def observe(self, steps: Collected) -> Outcome:
         rollout, raw = steps.rollout, steps.raw
@@ -90,10 +95,11 @@ class Decoupling(Method):
         # Count the states reached, which gives each step its bonus.
         bonus = self.parts.bonus(steps)
 
-        # Keep the best episodes for the exploiter to imitate, and the ways to untried actions for the frontier.
+        # Keep rare successes for the exploiter to imitate, and what each action led to for the frontier.
         stored = self.storage.steps(rollout.steps, raw)
         episodes = self._episodes.add(stored, raw, steps.infos, steps.roles, bonus)
         self.keep(episodes)
+        self.imitation.observe(exploits.size)
 
         # The explorer gets the bonus. By default it gets no task reward, so that no small reward can trap it.
         self.reward_mix.observe(raw, rollout.steps.rewards, bonus, self.explorer.config.gamma)
@@ -101,15 +107,14 @@ class Decoupling(Method):
         shaped = weights.extrinsic * rollout.steps.rewards + weights.intrinsic * (bonus - weights.centre)
         self._give_to_explorer(rollout.with_rewards(shaped), ~exploits)
 
-        # The exploiter gets every step, with the task's reward alone.
-        self.latest = replace(rollout, correction=self.config.correction)
-        self.exploiter.observe(self.latest)
+        # The exploiter gets the task's reward alone.
+        self._give_to_exploiter(rollout, exploits)
         if self.replay is not None:
             self._store(self.replay, stored, steps, bonus, exploits)
 
         self.head_start.observe(bonus.size, episodes)
 
-        # Explore less while the exploiter improves, and more while it stalls and new states turn up.
+        # Explore less while the exploiter's own episodes teach it, and more while they don't and new states turn up.
         self.scheduler.observe(episodes)
         clock = self.parts.coverage.steps
 
@@ -120,9 +125,7 @@ class Decoupling(Method):
 
     def keep(self, episodes: list[Episode]) -> None:
         """They may be demonstrations: a demonstrator is one more explorer."""
-        if self.config.imitation_coef:
-            for episode in episodes:
-                self.imitation.add(episode)
+        self.successes.observe(episodes, exploiter_acts=self.config.exploiter_share != 0)
         self.behaviour.see(episodes)
 
     def train_others(self, is_round_over: bool) -> None:
@@ -146,7 +149,7 @@ class Decoupling(Method):
     def _forget_the_task(self) -> None:
         """It has changed, so what was tried and what paid no longer hold."""
         for memory in (
-            self.imitation,
+            self.successes,
             self.frontier,
             self.parts.coverage,
             self.scheduler,
@@ -155,6 +158,15 @@ class Decoupling(Method):
         ):
             if memory is not None:
                 memory.forget()
+
+    def _give_to_exploiter(self, rollout: Rollout, is_own: np.ndarray) -> None:
+        """An on-policy exploiter learns better from its own steps than from all, however those are corrected."""
+        correction = self.config.correction
+        if correction == "auto":
+            correction = "selective" if self.config.exploiter_share == 0 else OWN_STEPS
+        is_scripted = rollout.is_scripted | ~is_own if correction == OWN_STEPS else rollout.is_scripted
+        self.latest = replace(rollout, correction=correction, is_scripted=is_scripted)
+        self.exploiter.observe(self.latest)
 
     def _give_to_explorer(self, rollout: Rollout, is_own: np.ndarray) -> None:
         rollout = replace(rollout, correction="vtrace" if self.behaviour.is_mixed else None)
@@ -198,7 +210,7 @@ class Decoupling(Method):
         if self.parts.runner and isinstance(self.explorer, OffPolicyLearner):
             self.parts.runner.start_keeping()
         self.reward_mix.restart()
-        self.behaviour.restart(recorder.raw_observations)
+        self.behaviour.restart()
         self.exploiter.restart()
         # The explorer keeps its steps, or in a loop of short calls of `learn` it would never have enough.
         self.explorer.cut()
@@ -208,17 +220,18 @@ class Decoupling(Method):
             "scheduler": self.scheduler,
             "bonus_scale": self.reward_mix.scale,
             "task_change": self.task_change,
+            "places": self.places,
             "frontier": self.frontier,
             "head_start": self.head_start,
-            "best_episodes": self.imitation,
+            "best_episodes": self.successes,
         }
 
     def record(self, logger: Logger) -> None:
         logs = {"pull": self.config.exploiter_divergence_coef, "exploiter_alone": self.scheduler.share_alone}
-        if (best_return := self.imitation.best_return) is not None:
-            logs["best_return"] = best_return
         if self.head_start.guide.network:
             logs["guide_weight"] = self.head_start.guide.weight
+        if self.successes.episodes:
+            logs |= {"best_return": self.successes.best_return, "shortfall": self.successes.shortfall}
         if self.latest:
             logs |= compare_policies(self.exploiter.network, self.explorer.network, self.latest.last_part())
         for name, value in logs.items():

@@ -17,6 +17,8 @@ from sb3_derl.rewards.registry import RewardChoice
 
 _N_STEPS = 5
 _ACTION_GAP_COEF = 0.8
+_TRAIN_FREQ = 5
+_BLOCK = 4  # updates that are made together, which takes less time
 _TAU = 0.1
 _TARGET_UPDATE_INTERVAL = 200
 
@@ -26,6 +28,10 @@ class DeDQN(ReplayingAlgorithm):
 
     :param tau: how far the target network moves toward the online one in an update. ``"auto"`` is 0.1, or 1, as in
         DQN, if you give ``target_update_interval``.
+    :param train_freq: the vector steps between updates, or a pair such as ``(1, "episode")``. ``"auto"`` is 20, or 5 if
+        you give ``gradient_steps``.
+    :param gradient_steps: the gradient steps in one update. -1 takes one for each new step. ``"auto"`` is 4, or 1, as
+        in DQN, if you give ``train_freq``.
     :param target_update_interval: the steps between two updates of the target network. ``"auto"`` is 200.
     :param n_steps: the length of a return. ``"auto"`` is 5. A number gives DQN's own targets: it turns
         ``cut_returns="auto"`` from true to false, and ``action_gap_coef="auto"`` from 0.8 to 0. A
@@ -46,8 +52,8 @@ class DeDQN(ReplayingAlgorithm):
         batch_size: int = 256,
         tau: float | str = "auto",
         gamma: float = 0.99,
-        train_freq: int | tuple[int, str] = 5,
-        gradient_steps: int = 1,
+        train_freq: int | tuple[int, str] | str = "auto",
+        gradient_steps: int | str = "auto",
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
@@ -89,6 +95,11 @@ class DeDQN(ReplayingAlgorithm):
         normalize_values: bool = True,
         scale_inputs: bool | str = "auto",
     ) -> None:
+        block = _BLOCK if train_freq == gradient_steps == "auto" else 1
+        if train_freq == "auto":
+            train_freq = block * _TRAIN_FREQ
+        if gradient_steps == "auto":
+            gradient_steps = block
         if tau == "auto":
             tau = _TAU if target_update_interval == "auto" else 1.0
         if target_update_interval == "auto":

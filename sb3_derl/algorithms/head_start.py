@@ -15,7 +15,7 @@ from sb3_derl.data.episodes import Episode, EpisodeLog, Role, steps_kept
 from sb3_derl.data.replay import Replay
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.data.transitions import Transitions, join_steps
-from sb3_derl.exploration.scheduler import FRONTIER
+from sb3_derl.exploration.scheduler import FRONTIER, ROUTE
 from sb3_derl.learning.cloning import clone
 from sb3_derl.learning.guide import Guide, GuideTerm, lead
 from sb3_derl.learning.learner import Learner
@@ -96,7 +96,7 @@ class HeadStart:
 
     def observe(self, n_steps: int, ended: list[Episode]) -> None:
         own_returns = [episode.task_return for episode in ended if episode.role.is_exploiters_own]
-        unguided = [episode for episode in ended if not episode.role.exploits and episode.role.strategy != FRONTIER]
+        unguided = [own for own in ended if not own.role.exploits and own.role.strategy not in (FRONTIER, ROUTE)]
         self._explorers_returns.extend(episode.task_return for episode in unguided)
         self._own_returns.extend(own_returns)
         self.guide.observe(n_steps, own_returns, self._explorers_returns)

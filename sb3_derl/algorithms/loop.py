@@ -123,7 +123,7 @@ class Loop:
                 self.infos.add(ended, result[3])
                 attributes["_episode_num"] += len(ended)
                 self._noise.reset(ended)
-                self._method.begin_episodes(ended, recorder.raw_observations)
+                self._method.begin_episodes(ended)
             if was_reset or not goes_on:
                 break
             if callback and main.is_watched:

@@ -7,7 +7,6 @@ import numpy as np
 from stable_baselines3.common.logger import Logger
 
 from sb3_derl.algorithms.collector import Collected, Collector
-from sb3_derl.common.arrays import Observations
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.data.episodes import Episode
 from sb3_derl.exploration.behaviour import Decision
@@ -58,7 +57,7 @@ class Method(ABC):
     def restart(self, collector: Collector) -> None:
         """The environments were reset or replaced, so the next steps do not follow on from the last."""
 
-    def begin_episodes(self, envs: list[int], raw_observations: Observations) -> None:  # noqa: B027
+    def begin_episodes(self, envs: list[int]) -> None:  # noqa: B027
         """These environments are about to take an episode's first step."""
 
     @abstractmethod

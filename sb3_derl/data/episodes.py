@@ -21,8 +21,9 @@ _EPISODE_BYTES = 4 * 2**20
 
 
 class StateKeys(Protocol):
-    #: Rises whenever states get other keys.
-    version: int
+    @property
+    def version(self) -> int:
+        """Rises whenever states get other keys."""
 
     def __call__(self, observations: Observations, count: int, /) -> list[Any]:
         """The identity of each of ``count`` observations."""
@@ -105,13 +106,9 @@ class Episode:
     def rewards(self) -> np.ndarray:
         return self._gather(lambda piece: piece.stored.rewards)
 
-    def keys(self, state_keys: StateKeys) -> list[Any]:
-        """The identity of each state acted in."""
-        return state_keys(self._gather(lambda piece: piece.raw.observations), min(self.length, self.max_steps))
-
-    def start_key(self, state_keys: StateKeys) -> Any:
-        first = self.pieces[0]
-        return state_keys(take(first.raw.observations, ([first.steps.start], self.env)), 1)[0]
+    @cached_property
+    def raw_observations(self) -> Observations:
+        return self._gather(lambda piece: piece.raw.observations)
 
     @property
     def cut_off_at(self) -> Observations | None:

@@ -36,11 +36,11 @@ class Strategy(ABC):
     def is_on(self) -> bool: ...
 
     @abstractmethod
-    def begin(self, env: int, start: Observations | None, role: Role) -> bool:
-        """Whether it takes part in the episode that begins at ``start``. With ``None``, a long one goes on."""
+    def begin(self, env: int, role: Role) -> bool:
+        """Whether it takes part in the episode that begins, or in the next stretch of a very long one."""
 
     @abstractmethod
-    def act(self, env: int, mask: np.ndarray | None) -> np.ndarray | int | None:
+    def act(self, env: int, mask: np.ndarray | None, raw_observations: Observations) -> np.ndarray | int | None:
         """The next action, or ``None`` to leave this step to others. One that ``mask`` forbids is not taken."""
 
     def see(self, episode: Episode) -> None:  # noqa: B027
@@ -83,18 +83,18 @@ class Behaviour:
         self._exploits = np.array([role.exploits for role in roles])
         self._n_exploiting = sum(role.exploits for role in roles)
 
-    def restart(self, raw_observations: Observations) -> None:
+    def restart(self) -> None:
         """The environments were reset."""
         self._episode_began = [self._clock] * len(self.roles)
-        self.begin_episodes(list(range(len(self.roles))), raw_observations)
+        self.begin_episodes(list(range(len(self.roles))))
 
-    def begin_episodes(self, envs: list[int], raw_observations: Observations) -> None:
+    def begin_episodes(self, envs: list[int]) -> None:
         for env in envs:
             self._longest_role = max(self._longest_role, 2 * (self._clock - self._episode_began[env]))
             self._episode_began[env] = self._clock
-        self._assign(envs, raw_observations)
+        self._assign(envs)
 
-    def _assign(self, envs: list[int], raw_observations: Observations | None) -> None:
+    def _assign(self, envs: list[int]) -> None:
         strategies = [strategy for strategy in self.strategies if strategy.is_on]
         self.is_mixed = bool(self._config.exploiter_share or strategies or self._n_exploiting or any(self._taking_part))
         if self._noise:
@@ -108,8 +108,7 @@ class Behaviour:
             role = self._scheduler.choose(self._random.rng)
             self._taking_part[env] = []
             if not role.is_alone:
-                start = None if raw_observations is None else take(raw_observations, [env])
-                self._taking_part[env] = [own for own in strategies if own.begin(env, start, role)][::-1]
+                self._taking_part[env] = [own for own in strategies if own.begin(env, role)][::-1]
             roles[env] = role._replace(has_strategy=bool(self._taking_part[env]))
         self._set_roles(roles)
         self.has_exploited |= self._n_exploiting > 0
@@ -122,13 +121,18 @@ class Behaviour:
                     strategy.see(episode)
 
     def act(
-        self, observations: Observations, episode_starts: np.ndarray, explorer: Actor, exploiter: Actor
+        self,
+        observations: Observations,
+        raw_observations: Observations,
+        episode_starts: np.ndarray,
+        explorer: Actor,
+        exploiter: Actor,
     ) -> Decision:
         # A task without episodes must not stay with one role.
         if self._clock - min(self._role_began) >= self._longest_role:
             exploited = self._exploits
             overdue = [env for env, began in enumerate(self._role_began) if self._clock - began >= self._longest_role]
-            self._assign(overdue, None)
+            self._assign(overdue)
             # The explorer trains on its own steps alone, and so from a blank memory where it takes over.
             explorer.forget(exploited & ~self._exploits)
         self._clock += 1
@@ -144,7 +148,7 @@ class Behaviour:
         for env, strategies in enumerate(self._taking_part):
             for strategy in strategies:
                 mask = None if masks is None else masks[env]
-                action = strategy.act(env, mask)
+                action = strategy.act(env, mask, raw_observations)
                 if action is not None and (mask is None or is_legal(action, mask, choice_sizes(self._action_space))):
                     actions[env] = action
                     log_probs[env] = strategy.log_prob

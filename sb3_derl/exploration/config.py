@@ -74,7 +74,7 @@ class DecouplingConfig(ModelConfig):
     :param exploiter_divergence_coef: the weight that regularises the exploiter's policy toward the explorer's.
     :param exploiter_share: the share of episodes in which the exploiter acts. This and the next two are by
         default the scheduler's to choose. With a number here, the explorer's behaviours get equal shares.
-    :param frontier_share: the share of the explorer's episodes that begin by going back to an untried action.
+    :param frontier_share: the share of the explorer's episodes in which the frontier acts.
     :param repeat_prob: in half of the episodes, the chance at each step of starting a temporally extended action: a
         random one, held for up to 100 steps.
     :param imitation_coef: the weight of the exploiter's self-imitation of the best episodes.
@@ -97,7 +97,7 @@ class DecouplingConfig(ModelConfig):
     noise_correlation: float = setting(number, 0, 1)
     scale_inputs: bool | str = setting(_scaling, fixed=True)
     use_masking: bool = setting(switch, fixed=True)
-    correction: str | None = setting(optional(choice), CORRECTIONS)
+    correction: str | None = setting(optional(choice), (*CORRECTIONS, "auto"))
 
     @property
     def scales_inputs(self) -> bool:

@@ -40,7 +40,7 @@ class ExtendedActions(Strategy):
         """Of starting one, at each step."""
         return USUAL_REPEAT_PROB if isinstance(self._config.repeat_prob, str) else self._config.repeat_prob
 
-    def begin(self, env: int, start: Observations | None, role: Role) -> bool:
+    def begin(self, env: int, role: Role) -> bool:
         self._held[env] = []
         takes_part = role.strategy == EXTENDED
         if self._config.repeat_prob != "auto" and not role.exploits:
@@ -49,7 +49,7 @@ class ExtendedActions(Strategy):
             self._waits[env] = self._random.rng.geometric(self._chance)
         return takes_part
 
-    def act(self, env: int, mask: np.ndarray | None) -> np.ndarray | None:
+    def act(self, env: int, mask: np.ndarray | None, raw_observations: Observations) -> np.ndarray | None:
         if not self._held[env]:
             self._waits[env] -= 1
             if self._waits[env] > 0 or not self.is_on:

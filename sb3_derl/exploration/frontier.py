@@ -1,70 +1,47 @@
-"""Ways back to actions that were never tried, and to the best return so far."""
+"""Ways to the actions that were tried least, and to the best return so far."""
 
-import math
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from sb3_derl.common.arrays import Observations
+from sb3_derl.common.arrays import Observations, each, leaves, take
 from sb3_derl.common.limit import Limit
 from sb3_derl.common.masks import split_masks
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.data.episodes import Episode, Role, StateKeys
 from sb3_derl.exploration.behaviour import Strategy
 from sb3_derl.exploration.config import DecouplingConfig
-from sb3_derl.exploration.scheduler import FRONTIER
+from sb3_derl.exploration.scheduler import FRONTIER, ROUTE
+from sb3_derl.exploration.state_graph import GAMMA, StateGraph
 
-#: A route is the shortest of so many that are drawn at random: it takes fewer steps, and is likelier to arrive.
-CANDIDATES = 4
-#: How often the actions of a new best episode are played again.
-REPLAYS = 8
-#: The share of attempts that leave out a route's loops. The others keep them, as a loop may change what is not seen.
-SHORTCUTS = 0.5
 #: For a policy with memory, a state is so many latest observations, not counting an observation's repeats.
 HISTORY = 3
-MAX_STATES = 100_000
 MAX_ACTIONS = 1_000  # with more, no run could try them all
-_MAX_STEPS = 2_000_000  # in all routes together: 24 MB
-_TIE = 1e-6
-_ATTEMPTS = 8  # for each of a state's actions
+_FEWEST_STEPS_BETWEEN_PLANS = 128
+_EXAMPLE_BYTES, _BYTES_OF_AN_ENTRY = 16 * 2**20, 200
 
 
-@dataclass(slots=True)
-class Route:
-    """The first ``length`` of an episode's ``actions`` led to ``state``.
+@dataclass
+class _Walk:
+    """One environment's episode: the plan that it follows, its latest state, and the node and action before that."""
 
-    :param first_visits: for each of the episode's steps, the step at which it first stood in that same state.
-    """
-
-    state: Hashable
-    actions: np.ndarray
-    length: int
-    attempts_left: int
-    first_visits: np.ndarray | None = None
-
-    def steps(self, without_loops: bool) -> list[int]:
-        if not without_loops or self.first_visits is None:
-            return self.actions[: self.length].tolist()
-        backwards, step = [], self.length
-        while step := self.first_visits[step]:
-            step -= 1
-            backwards.append(int(self.actions[step]))
-        return backwards[::-1]
+    is_for_the_task: bool
+    state: tuple[Hashable, ...] = ()
+    last: tuple[int, int] | None = None
 
 
 class Frontier(Strategy):
-    """Remembers, for each state with an untried discrete action, the actions that first led there.
+    """Plans over the transitions seen so far, and follows the plan wherever the state is a known one.
 
-    A bonus pays for an action only after it is taken, and a policy gradient is slow to follow it along a
-    narrow path. Replaying the actions gets there at once, as in Go-Explore (Ecoffet et al., 2021), in
-    ordinary environment steps. It applies to episodes whose first state recurs. Where the same actions
-    can lead elsewhere, a state is given up after a few attempts.
+    A bonus pays for an action only after it is taken, and a policy gradient is slow to follow it along a narrow path.
+    A plan gets there at once, as in R-max (Brafman and Tennenholtz, 2002), from any start and after any slip.
 
-    It also plays each new best episode's actions again. Self-imitation can learn a single example by heart, from
-    whatever noise was in it. Several examples teach the way.
+    It also plans for the task's reward. Self-imitation can learn a single success by heart, with whatever noise and
+    detours were in it. Several short ones, from other starts, teach the way.
 
     :param history: the observations that make a state. More than one tells apart places that look alike.
     """
@@ -74,31 +51,44 @@ class Frontier(Strategy):
         config: DecouplingConfig,
         keys: StateKeys,
         action_space: spaces.Space,
-        n_envs: int,
         random: Randomness,
         history: int = 1,
     ) -> None:
-        self._history = history
         self._config = config
         self._keys = keys
-        self._random = random
         self._n_actions = int(action_space.n) if isinstance(action_space, spaces.Discrete) else 0
-        self._scripts: list[list[int]] = [[] for _ in range(n_envs)]  # actions to come, last first
-        self._return_limit = Limit(occasion_steps=1)
+        self._random = random
+        self._history = history
+        self._reward_limit = Limit()
         self.forget()
 
-    def _follow_keys(self) -> None:
-        """If states have other keys than before, all that is known of them is void."""
-        if self._keys.version != self._version:
-            self.forget()
-
     def forget(self) -> None:
-        self._version = self._keys.version
-        self._tried: dict[Hashable, int] = {}  # for each state, a bit for each action
-        self._routes: dict[Hashable, list[Route]] = {}  # by first state
+        self.graph = StateGraph(self._n_actions)
         self._steps = 0
-        self._best_return = -math.inf
-        self._best: Route | None = None  # its state is the episode's first
+        self._start_with({})
+
+    def _start_with(self, examples: dict[Hashable, Observations]) -> None:
+        self._version = self._keys.version
+        # A raw observation for each key, as far as they fit.
+        self._examples = examples
+        # By whether it is for the task: a plan's action values, and the step at which it is made anew.
+        self._plans: dict[bool, tuple[np.ndarray, float]] = {}
+        self._walks: dict[int, _Walk] = {}
+
+    def _follow_keys(self) -> None:
+        """When states get other keys, each node takes that of its example."""
+        if self._keys.version == self._version:
+            return
+        examples = list(self._examples.values())
+        keys = self._keys(each(lambda *rows: np.array(rows), *examples), len(examples)) if examples else []
+        new_keys = dict(zip(self._examples, keys, strict=True))
+
+        def renamed(state: Any) -> Hashable | None:
+            is_known = all(key in new_keys for key in state)
+            return reduce(self._following, (new_keys[key] for key in state), ()) if is_known else None
+
+        self.graph = self.graph.renamed(renamed)
+        self._start_with(dict(zip(keys, examples, strict=True)))
 
     @property
     def is_possible(self) -> bool:
@@ -108,108 +98,69 @@ class Frontier(Strategy):
     def is_on(self) -> bool:
         return self.is_possible and self._config.frontier_share != 0
 
-    def begin(self, env: int, start: Observations | None, role: Role) -> bool:
-        self._follow_keys()
-        share = self._config.frontier_share
-        goes = start is not None and not role.exploits
-        goes = goes and (role.strategy == FRONTIER if isinstance(share, str) else self._random.rng.random() < share)
-        self._scripts[env] = self.route(self._keys(start, 1)[0])[::-1] if goes else []
-        return bool(self._scripts[env])
-
-    def act(self, env: int, mask: np.ndarray | None) -> int | None:
-        script = self._scripts[env]
-        if script and mask is not None and not mask[script[-1]]:  # the way has led elsewhere
-            script.clear()
-        return script.pop() if script else None
-
     def see(self, episode: Episode) -> None:
         self._follow_keys()
-        if not episode.is_whole:
-            return
-        start = episode.start_key(self._keys)
-        self._return_limit.observe(np.array([episode.task_return]))
-        if episode.task_return > self._best_return + _TIE * abs(episode.task_return):
-            if episode.task_return <= self._return_limit.value:  # an odd one sets no record until a replay repeats it
-                self._best_return = episode.task_return
-            self._best = Route(start, episode.actions, episode.length, REPLAYS)
-        if start not in self._routes:
-            if len(self._routes) < MAX_STATES:
-                self._routes[start] = []
-            return
-        tried = self._tried
-        known = len(tried)
+        observations = episode.raw_observations
+        room = _EXAMPLE_BYTES // (_BYTES_OF_AN_ENTRY + sum(array[0].nbytes for array in leaves(observations)))
+        states: list[Hashable] = []
+        for step, key in enumerate(self._keys(observations, len(episode.actions))):
+            states.append(self._following(states[-1] if states else (), key))
+            if key not in self._examples and len(self._examples) < room:
+                self._examples[key] = each(np.copy, take(observations, step))
+        rewards = episode.rewards
+        self._reward_limit.observe(rewards)
         masks = split_masks(episode.observations)[1] if self._config.use_masking else None
-        states = episode.keys(self._keys)
-        if self._history > 1:
-            states = _with_history(states, self._history)
-        first_visits = None
-        for step, (state, action) in enumerate(zip(states, episode.actions.tolist(), strict=True)):
-            if state in tried:
-                tried[state] |= 1 << action
-            elif len(tried) < MAX_STATES and self._steps < _MAX_STEPS:
-                illegal = b"" if masks is None else np.packbits(~masks[step], bitorder="little").tobytes()
-                tried[state] = 1 << action | int.from_bytes(illegal, "little")
-                if first_visits is None:
-                    first_visits = _first_visits(states)
-                attempts = _ATTEMPTS * self._n_actions
-                self._routes[start].append(Route(state, episode.actions, step, attempts, first_visits))
-        if len(tried) > known:
-            self._steps += episode.length
+        is_terminated = episode.cut_off_at is None
+        self.graph.add(states, episode.actions, self._reward_limit.clip(rewards), is_terminated, masks)
+        self._steps += len(states)
 
-    def route(self, start: Hashable) -> list[int]:
-        """From this first state: a new best episode's actions, or else those up to a random untried one, if any."""
-        if self._best and self._best.state == start and self._best.attempts_left:
-            self._best.attempts_left -= 1
-            return self._best.actions.tolist()
-        routes, rng = self._routes.get(start, []), self._random.rng
-        while routes:
-            drawn = [int(rng.integers(len(routes))) for _ in range(CANDIDATES)]
-            index = min(drawn, key=lambda own: routes[own].length)
-            route = routes[index]
-            untried = [action for action in range(self._n_actions) if not self._tried[route.state] >> action & 1]
-            if untried and route.attempts_left:
-                route.attempts_left -= 1
-                without_loops = rng.random() < SHORTCUTS
-                return [*route.steps(without_loops), untried[rng.integers(len(untried))]]
-            routes[index] = routes[-1]
-            routes.pop()
-        return []
+    def _following(self, state: Any, key: Hashable) -> Any:
+        """A key that repeats counts once, so that standing still finds nothing new."""
+        return state if state and state[-1] == key else (*state, key)[-self._history :]
+
+    def begin(self, env: int, role: Role) -> bool:
+        self._follow_keys()
+        rng, share = self._random.rng, self._config.frontier_share
+        is_chosen = role.strategy == FRONTIER if isinstance(share, str) else not role.exploits and rng.random() < share
+        is_for_the_task = role.strategy == ROUTE
+        if not ((is_chosen or is_for_the_task) and self.graph.edges):
+            return False
+        if is_for_the_task not in self._plans or self._steps >= self._plans[is_for_the_task][1]:
+            # Planning takes time in proportion to the graph, so a large one is planned over less often.
+            due = self._steps + max(len(self.graph.edges) / 2, _FEWEST_STEPS_BETWEEN_PLANS)
+            self._plans[is_for_the_task] = self.graph.plan(is_for_the_task), due
+        self._walks[env] = _Walk(is_for_the_task)
+        return True
+
+    def act(self, env: int, mask: np.ndarray | None, raw_observations: Observations) -> int | None:
+        self._follow_keys()
+        if (walk := self._walks.get(env)) is None:
+            return None
+        values = self._plans[walk.is_for_the_task][0]
+        walk.state = self._following(walk.state, self._keys(take(raw_observations, [env]), 1)[0])
+        node = self.graph.nodes.get(walk.state, len(values))
+        last, walk.last = walk.last, None
+        if node >= len(values):
+            return None
+        options = (values[node] if mask is None else np.where(mask, values[node], -np.inf)).tolist()
+        if (best := max(options)) == -np.inf:
+            return None
+        ties = [action for action, value in enumerate(options) if value == best]
+        action = ties[self._random.rng.integers(len(ties))] if len(ties) > 1 else ties[0]
+
+        if not walk.is_for_the_task:
+            # Until the next plan, keep the values in step with what is tried, or the walk would go round in circles.
+            if last is not None:
+                values[last] = min(values[last], GAMMA * best)
+            if best == 1:
+                values[node, action] = 1 / 4
+            walk.last = node, action
+        return action
 
     def state_dict(self) -> dict[str, Any]:
         self._follow_keys()
-        routes = {start: [_fields(route) for route in own] for start, own in self._routes.items()}
-        state: dict[str, Any] = {"tried": self._tried, "routes": routes}
-        if self._best:
-            state["best"] = [self._best_return, *_fields(self._best)]
-        return state
+        return {"graph": self.graph.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._tried = state["tried"]
-        self._routes = {start: [Route(*route) for route in own] for start, own in state["routes"].items()}
-        episodes = {id(route.actions): route.actions for own in self._routes.values() for route in own}
-        self._steps = sum(map(len, episodes.values()))
-        if "best" in state:
-            self._best_return, *route = state["best"]
-            self._best = Route(*route)
-
-
-def _with_history(keys: list[Hashable], length: int) -> list[Hashable]:
-    """Each step's latest ``length`` keys. A key that repeats counts once, so that standing still finds nothing new."""
-    latest: tuple[Hashable, ...] = ()
-    states: list[Hashable] = []
-    for key in keys:
-        if not latest or key != latest[-1]:
-            latest = (*latest, key)[-length:]
-        states.append(latest)
-    return states
-
-
-def _first_visits(states: list[Hashable]) -> np.ndarray:
-    first: dict[Hashable, int] = {}
-    return np.array([first.setdefault(state, step) for step, state in enumerate(states)], np.int32)
-
-
-def _fields(route: Route) -> list[Any]:
-    """Without copies, so that routes go on sharing their episode's arrays."""
-    fields = [route.state, route.actions, route.length, route.attempts_left]
-    return fields if route.first_visits is None else [*fields, route.first_visits]
+        self.forget()
+        self.graph.load_state_dict(state["graph"])

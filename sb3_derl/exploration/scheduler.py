@@ -1,4 +1,4 @@
-"""Who acts in each episode. Exploring grows while new states turn up, and makes way while the exploiter improves."""
+"""Who acts in each episode. Exploring grows while new states turn up, and makes way while the exploiter learns."""
 
 import math
 from bisect import bisect
@@ -8,23 +8,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sb3_derl.common.limit import Limit
 from sb3_derl.data.episodes import MAX_STEPS, Episode, Role
+from sb3_derl.data.successes import Successes
 from sb3_derl.exploration.config import DecouplingConfig
 from sb3_derl.states.coverage import Coverage
 
 #: The strategies' names, and the chance at each step of starting an extended action.
-FRONTIER, EXTENDED = "frontier", "extended"
+FRONTIER, ROUTE, EXTENDED = "frontier", "route", "extended"
 USUAL_REPEAT_PROB = 0.05
 #: The least and the most share of all steps that explore.
 LEAST_SHARE = 0.2
 MOST_SHARE = 0.75
 #: Novelty is 1 while this share of all known states was found in the last three quarters of the run.
 ENOUGH_NEW = 0.02
-#: Progress is 1 while the exploiter's mean return has lately risen by so many standard errors.
-ENOUGH_RISE = 1.5
-#: A standard error counts no more episodes than this, so that a trifling rise is none.
-MOST_EPISODES = 100
+#: The exploiter's level and spread are those of its last so many returns.
+RECENT_EPISODES = 40
+#: Its level has risen if it did by this share of the spread. Until it has had so many episodes, that is taken on trust.
+LEAST_RISE, EPISODES_ON_TRUST = 0.25, 120
+#: Its returns still vary if their spread is this share of all that its level has risen.
+LEAST_SPREAD = 0.1
 #: The ways to explore. Each gets episodes in proportion to a power of the bonus that it has lately earned a step.
 WAYS = (Role(), Role(strategy=FRONTIER), Role(strategy=EXTENDED), Role(exploits=True, strategy=EXTENDED))
 _ALONE = Role(exploits=True, is_alone=True)
@@ -34,87 +36,97 @@ EVEN_SHARE = 0.3
 #: Where nothing is new, this share of the rest goes to the last way: only variations on the exploiter's own actions
 #: can then find more, such as a reward that depends on what is not seen.
 STALE_SHARE = 0.5
+#: This share of the episodes, times the root of the exploiter's shortfall, follow the frontier's route to a success.
+ROUTE_SHARE = 0.3
 _SPAN = 10  # episodes, of the running means
-_CHECKPOINT_GROWTH = 1.04
+_FIRST_CHECKPOINT, _CHECKPOINT_GROWTH = 512, 1.04
+_FEWEST_EPISODES = 2
+_ROUNDING = 1e-6
 
 
-class _Totals(NamedTuple):
-    """Since the run began: its steps, the states found, and sums over the episodes that the exploiter had alone."""
+class _Moment(NamedTuple):
+    """The steps and the states found since the run began, and the exploiter's level by then."""
 
     steps: int = 0
     discoveries: float = 0.0
-    episodes: int = 0
-    returns: float = 0.0
-    squared_returns: float = 0.0
+    level: float = math.nan
 
 
 class Scheduler:
-    """:param has_frontier: whether the actions are of a kind that the frontier can replay."""
+    """:param has_frontier: whether the actions are of a kind that the frontier can plan with."""
 
-    def __init__(self, config: DecouplingConfig, coverage: Coverage, has_frontier: bool) -> None:
+    def __init__(self, config: DecouplingConfig, coverage: Coverage, successes: Successes, has_frontier: bool) -> None:
         self._config = config
         self._coverage = coverage
+        self._successes = successes
         self._has_frontier = has_frontier
-        self._return_limit = Limit(occasion_steps=1)
         self.forget()
 
     def forget(self) -> None:
         """Schedule as if the run began now."""
         self._origin = self._coverage.steps, self._coverage.discoveries
-        self._now = _Totals()
-        self._checkpoints = deque([self._now])
+        self._checkpoints = deque([_Moment()])
         #: The share of all steps that explore.
         self.exploring_share = MOST_SHARE
         self._novelty = 1.0
+        # Of the episodes that the exploiter had alone: their number, the latest returns, and the level of the first.
+        self._episodes = 0
+        self._returns: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self._first_level = math.nan
         # Running means: the length of an episode, by whether the exploiter had it alone, and each way's bonus a step.
         self._lengths: dict[bool, float] = {}
         self._yields: dict[int, float] = {}
 
     def observe(self, ended: list[Episode]) -> None:
-        _, _, episodes, returns, squared_returns = self._now
         for episode in ended:
             role = episode.role._replace(has_strategy=False)
             _move(self._lengths, role.is_alone, min(episode.length, MAX_STEPS))
             if role.is_alone:
-                episodes += 1
-                self._return_limit.observe(np.array([episode.task_return]))
-                task_return = float(self._return_limit.clip(np.array(episode.task_return)))
-                returns += task_return
-                squared_returns += task_return**2
+                self._episodes += 1
+                self._returns.append(episode.task_return)
+                if self._episodes <= RECENT_EPISODES:
+                    self._first_level = self._level_and_spread()[0]
             elif role in WAYS:
                 _move(self._yields, WAYS.index(role), episode.bonus / episode.length)
+
         steps, discoveries = self._coverage.steps - self._origin[0], self._coverage.discoveries - self._origin[1]
-        self._now = _Totals(steps, discoveries, episodes, returns, squared_returns)
-
-        if self._now.steps > _CHECKPOINT_GROWTH * self._checkpoints[-1].steps:
-            self._checkpoints.append(self._now)
-            while self._checkpoints[1].steps <= self._now.steps / 4:
+        if steps >= max(_CHECKPOINT_GROWTH * self._checkpoints[-1].steps, _FIRST_CHECKPOINT):
+            self._checkpoints.append(_Moment(steps, discoveries, self._level_and_spread()[0]))
+            while self._checkpoints[1].steps <= steps / 4:
                 self._checkpoints.popleft()
-            self._update_share()
+            self._novelty = min((1 - self._at(1 / 4).discoveries / discoveries) / ENOUGH_NEW, 1) if discoveries else 1.0
+            self.exploring_share = LEAST_SHARE + (MOST_SHARE - LEAST_SHARE) * self._novelty * (not self._is_learning())
 
-    def _update_share(self) -> None:
-        self._novelty = self._measure_novelty()
-        self.exploring_share = LEAST_SHARE + (MOST_SHARE - LEAST_SHARE) * self._novelty * (1 - self._progress())
-
-    def _at(self, share_of_the_run: float) -> _Totals:
-        earlier = [totals for totals in self._checkpoints if totals.steps <= share_of_the_run * self._now.steps]
+    def _at(self, share_of_the_run: float) -> _Moment:
+        steps = share_of_the_run * self._checkpoints[-1].steps
+        earlier = [moment for moment in self._checkpoints if moment.steps <= steps]
         return earlier[-1] if earlier else self._checkpoints[0]
 
-    def _measure_novelty(self) -> float:
-        found = self._now.discoveries
-        return min((1 - self._at(1 / 4).discoveries / found) / ENOUGH_NEW, 1) if found else 1.0
+    def _level_and_spread(self) -> tuple[float, float]:
+        """By the first, fifth and ninth deciles of the exploiter's recent returns, which one odd value cannot move."""
+        if len(self._returns) < _FEWEST_EPISODES:
+            return math.nan, math.nan
+        returns = sorted(self._returns)
+        low, median, high = returns[len(returns) // 10], returns[len(returns) // 2], returns[-1 - len(returns) // 10]
+        return (low + median + high) / 3, high - low
 
-    def _progress(self) -> float:
-        """Compares the exploiter's episodes in the last third of the run with those in the third before."""
-        earlier, earlier_error = _mean_return(self._at(1 / 3), self._at(2 / 3))
-        later, later_error = _mean_return(self._at(2 / 3), self._now)
-        rise = later - earlier
-        if not rise > 1e-6 * abs(later):  # also where a mean is unknown
-            return 0.0
-        return rise / max(ENOUGH_RISE * math.hypot(earlier_error, later_error), rise)
+    def _is_learning(self) -> bool:
+        """Whether the exploiter's own episodes still have something to teach it.
+
+        A rise alone would be a vicious circle, since a learner that shows none would get too few episodes to show one.
+        """
+        level, spread = self._level_and_spread()
+        gain = level - self._first_level
+        has_gained = gain > LEAST_RISE * spread or self._episodes < EPISODES_ON_TRUST
+        varies = spread > max(LEAST_SPREAD * gain, _ROUNDING * abs(level))
+        is_rising = level - self._at(2 / 3).level > max(spread / 2, _ROUNDING * abs(level))
+        return (has_gained and varies) or is_rising
 
     def choose(self, rng: np.random.Generator) -> Role:
         """Who acts in an episode that is about to begin."""
+        shortfall = self._successes.shortfall if self._has_frontier and self._config.frontier_share != 0 else 0
+        if shortfall and rng.random() < ROUTE_SHARE * math.sqrt(shortfall):
+            return Role(strategy=ROUTE)
         share = self._config.exploiter_share
         if isinstance(share, str):
             # The shares are of steps, so the kind of episode that is shorter comes more often.
@@ -169,7 +181,8 @@ class Scheduler:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "totals": [tuple(totals) for totals in (*self._checkpoints, self._now)],
+            "checkpoints": [tuple(moment) for moment in self._checkpoints],
+            "own": (self._episodes, list(self._returns), self._first_level),
             "origin": self._origin,
             "exploring_share": self.exploring_share,
             "novelty": self._novelty,
@@ -178,8 +191,9 @@ class Scheduler:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._checkpoints = deque(_Totals(*totals) for totals in state["totals"])
-        self._now = self._checkpoints.pop()
+        self._checkpoints = deque(_Moment(*moment) for moment in state["checkpoints"])
+        self._episodes, returns, self._first_level = state["own"]
+        self._returns = deque(returns, maxlen=RECENT_EPISODES)
         self._origin = state["origin"]
         self.exploring_share = state["exploring_share"]
         self._novelty = state["novelty"]
@@ -190,13 +204,3 @@ class Scheduler:
 def _move(means: dict[Any, float], key: Any, value: float) -> None:
     mean = means.get(key, value)
     means[key] = mean + (value - mean) / _SPAN
-
-
-def _mean_return(start: _Totals, end: _Totals) -> tuple[float, float]:
-    """Of the exploiter's episodes between two moments, with its standard error."""
-    count = end.episodes - start.episodes
-    if count < 2:
-        return math.nan, math.nan
-    mean = (end.returns - start.returns) / count
-    variance = max((end.squared_returns - start.squared_returns) / count - mean**2, 0)
-    return mean, math.sqrt(variance / min(count - 1, MOST_EPISODES))

@@ -3,6 +3,7 @@
 import inspect
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar
 
 from stable_baselines3.common.buffers import ReplayBuffer
@@ -24,9 +25,12 @@ PLAIN_DQN = {"cut_returns": False, "action_gap_coef": 0.0, "exploiter_eps": 0.0}
 MODEL_ARGUMENTS = ("policy", "env", "stats_window_size", "tensorboard_log", "verbose", "seed", "device")
 
 
+_signature = cache(inspect.signature)
+
+
 def stock_defaults(stock: type) -> dict[str, Any]:
     """The arguments of a stock algorithm that configure its learning."""
-    parameters = inspect.signature(stock).parameters.items()
+    parameters = _signature(stock).parameters.items()
     return {name: p.default for name, p in parameters if name not in (*MODEL_ARGUMENTS, "_init_setup_model")}
 
 

@@ -9,7 +9,6 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.dqn.policies import DQNPolicy
-from torch.nn import functional as F
 
 from sb3_derl.common.arrays import as_array
 from sb3_derl.common.masks import ILLEGAL
@@ -17,15 +16,15 @@ from sb3_derl.common.randomness import Randomness
 from sb3_derl.data.rollout import Rollout, Sequences
 from sb3_derl.learning import losses
 from sb3_derl.learning.config import DQNConfig
-from sb3_derl.learning.networks.base import Inputs, Network
+from sb3_derl.learning.networks.base import Inputs, Network, of_actions
 from sb3_derl.learning.networks.q import QNetwork
 from sb3_derl.learning.off_policy import OffPolicyLearner, TargetNetwork
 
 # Schaul et al. (2016). The second rises to 1 over training.
 _PRIORITY_EXPONENT = 0.6
 _FIRST_WEIGHT_EXPONENT = 0.4
-#: In cloning, the policy is the softmax of the values over this share of their scale.
-_CLONING_TEMPERATURE = 0.05
+#: In imitation and cloning, the policy is the softmax of the values over this share of their scale.
+_TEMPERATURE = 0.05
 
 
 class DQNLearner(OffPolicyLearner[DQNConfig, QNetwork]):
@@ -82,15 +81,21 @@ class DQNLearner(OffPolicyLearner[DQNConfig, QNetwork]):
         self, sequences: Sequences, actions: np.ndarray, returns: np.ndarray, advantages: np.ndarray
     ) -> th.Tensor:
         network = self.network
-        values = network.action_values(network.inputs(sequences), network.action_tensor(actions))
-        return losses.lower_bound_loss((network.tensor(returns) - values) / network.popart.scale)
+        inputs, taken = network.inputs(sequences), network.action_tensor(actions)
+        shortfalls = (network.tensor(returns) - network.action_values(inputs, taken)) / network.popart.scale
+        # A bound alone lifts the other actions' values too, where the network cannot yet tell the states apart.
+        choice_loss = losses.self_imitation_loss(self._softmax_log_probs(inputs, taken), network.tensor(advantages))
+        return losses.lower_bound_loss(shortfalls) + _TEMPERATURE * choice_loss / network.popart.gap_share
 
     def cloning_loss(self, inputs: Inputs, actions: th.Tensor) -> th.Tensor:
         """``-E[log softmax(Q(s) / temperature)[a]]``, times that temperature in units of the values' scale."""
-        logits = self.network.q_values(inputs._replace(masks=None)) / (_CLONING_TEMPERATURE * self.network.popart.scale)
+        return -_TEMPERATURE * self._softmax_log_probs(inputs, actions).mean()
+
+    def _softmax_log_probs(self, inputs: Inputs, actions: th.Tensor) -> th.Tensor:
+        logits = self.network.q_values(inputs._replace(masks=None)) / (_TEMPERATURE * self.network.popart.scale)
         if inputs.masks is not None:
             logits = th.where(inputs.masks, logits, ILLEGAL)
-        return _CLONING_TEMPERATURE * F.cross_entropy(logits, actions.view(-1))
+        return of_actions(logits.log_softmax(dim=1), actions)
 
     def guide_loss(self, guide: QNetwork, sequences: Sequences, inputs: Inputs) -> th.Tensor:
         return self.cloning_loss(inputs, self.network.tensor(guide.q_arrays(sequences.observations).argmax(axis=1)))

@@ -1,6 +1,7 @@
 """A learner holds a stock SB3 algorithm, and trains that algorithm's policy on steps that it did not collect itself."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -77,6 +78,8 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
         self.terms: list[LossTerm] = []
         #: How firmly a guide holds its policy, from 0 to 1.
         self.guide_weight = 0.0
+        #: Each takes gradient steps of its own after an update.
+        self.teachers: list[Callable[[Learner], None]] = []
         #: The latest losses, by their names in the log.
         self.losses: dict[str, th.Tensor | float] = {}
         self.reward_limit = Limit()
@@ -218,6 +221,8 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
             self.network.prepare()
             try:
                 self.update(**arguments)
+                for teach in self.teachers:
+                    teach(self)
             finally:
                 self.network.set_training(False)
                 if self.network.input_scaling:
@@ -236,7 +241,7 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
         self._gradient_steps[optimizer](optimizer, loss, max_grad_norm)
 
     def with_terms(self, loss: th.Tensor, sequences: Sequences, inputs: Inputs) -> th.Tensor:
-        """``loss`` plus the model's terms, such as self-imitation."""
+        """``loss`` plus the model's terms, such as a divergence."""
         for term in self.terms:
             coef = getattr(term.config, term.coef_name)
             if coef and (value := term(self, sequences, inputs)) is not None:
@@ -247,6 +252,10 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
     @property
     def learning_rate(self) -> float:
         return self.config.lr_schedule(self.progress_remaining)
+
+    @property
+    def max_grad_norm(self) -> float:
+        return getattr(self.config, "max_grad_norm", np.inf)
 
     def optimizers(self) -> list[th.optim.Optimizer]:
         return [self.policy.optimizer]

@@ -1,10 +1,12 @@
 """What A2C and PPO share: gathering a rollout, and working out its advantages and returns."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
@@ -12,7 +14,16 @@ from stable_baselines3.common.utils import explained_variance
 
 from sb3_derl.common.arrays import as_array, flatten
 from sb3_derl.common.randomness import Randomness
-from sb3_derl.common.returns import CORRECTIONS, Targets, lifted_weights, ratios, td_errors, uncorrected
+from sb3_derl.common.returns import (
+    CORRECTIONS,
+    OWN_STEPS,
+    Targets,
+    lifted_weights,
+    own_steps,
+    ratios,
+    td_errors,
+    uncorrected,
+)
 from sb3_derl.common.spaces import nbytes
 from sb3_derl.data.rollout import Rollout, Sequences, join_rollouts
 from sb3_derl.learning import losses
@@ -24,6 +35,7 @@ from sb3_derl.learning.networks.recurrent import RecurrentNetwork
 
 ConfigT = TypeVar("ConfigT", bound=OnPolicyConfig)
 _POPART_RATE = 0.1  # for each rollout
+_MOST_COPIED = 0.95  # an action's probability. Beyond it, the policy's own updates would never try another
 _FEW_STEPS = 16  # a rollout of this many says as much about its own states as about all
 
 
@@ -96,8 +108,8 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
         size = rollout.log_probs.size
         returns = targets.returns.reshape(size, -1)
         value_weights = targets.value_weights.reshape(size, 1)
-        if self.normalizes_values:
-            self.network.popart.update(returns, _POPART_RATE)
+        if self.normalizes_values and value_weights.any():
+            self.network.popart.update(returns[value_weights[:, 0] > 0], _POPART_RATE)
             values = values + self._move_value_bias(returns - values, value_weights)
         batch = Batch(
             sequences=rollout.sequences(),
@@ -163,7 +175,8 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
         traces = np.float32(self.config.gamma * self.config.gae_lambda) * ~steps.dones
         if rollout.correction is None:
             return uncorrected(errors, values[..., 0], traces)
-        return CORRECTIONS[rollout.correction](errors, values[..., 0], traces, rho, rollout.is_scripted)
+        correct = own_steps if rollout.correction == OWN_STEPS else CORRECTIONS[rollout.correction]
+        return correct(errors, values[..., 0], traces, rho, rollout.is_scripted)
 
     def _move_value_bias(self, errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Add the error that all states share to the value head's bias, and return it.
@@ -183,22 +196,28 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
         """One pass over the rollout, in random order: by single steps, or for a recurrent policy by sequences."""
         n_steps, n_envs = rollout.log_probs.shape
         length = min(n_steps, batch_size) if self.network.is_recurrent else 1
+        offsets = n_envs * np.arange(length)[:, None]
         # If `length` does not divide the rollout, the last sequence overlaps the one before it.
         first_steps = np.minimum(np.arange(0, n_steps, length), n_steps - length)
         first_rows = (first_steps[:, None] * n_envs + np.arange(n_envs)).ravel()
         first_rows = first_rows[np.random.permutation(len(first_rows))]
         count = batch_size // length
+        if rollout.correction == OWN_STEPS:
+            first_rows = first_rows[whole.value_weights[first_rows + offsets, 0].any(axis=0)]
+            # The number left varies, so they are shared out evenly: a last batch of a few steps would be mostly noise.
+            count = math.ceil(len(first_rows) / math.ceil(len(first_rows) / count)) if len(first_rows) else count
         for start in range(0, len(first_rows), count):
-            rows = first_rows[start : start + count] + n_envs * np.arange(length)[:, None]
+            rows = first_rows[start : start + count] + offsets
             yield Batch(rollout.sequences_at(rows), *(column.take(rows.ravel(), axis=0) for column in whole[1:]))
 
     def weighted_advantages(self, batch: Batch) -> th.Tensor:
         """The advantages, normalised as the settings say, times the weights of the off-policy correction."""
         advantages, weights = batch.advantages, batch.policy_weights
-        if self.config.normalize_advantage and len(advantages) > 1:
-            centred = advantages - advantages.sum() / len(advantages)
-            spread = np.sqrt(centred.dot(centred) / (len(centred) - 1))
-            advantages = centred / (spread + 1e-8 * self.network.popart.scale)
+        counted = advantages[batch.value_weights[:, 0] > 0] if self._correction == OWN_STEPS else advantages
+        if self.config.normalize_advantage and len(counted) > 1:
+            mean = counted.sum() / len(counted)
+            spread = np.sqrt((counted - mean).dot(counted - mean) / (len(counted) - 1))
+            advantages = (advantages - mean) / (spread + 1e-8 * self.network.popart.scale)
         weights = lifted_weights(self._correction, weights, batch.advantages, advantages)
         return self.network.tensor(advantages * weights)
 
@@ -217,6 +236,8 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
     ) -> th.Tensor:
         network = self.network
         log_probs = network.log_probs(network.inputs(sequences), network.action_tensor(actions))
+        if not isinstance(self.policy.action_space, spaces.Box):
+            log_probs = log_probs.clamp(max=math.log(_MOST_COPIED))
         return losses.self_imitation_loss(log_probs, network.tensor(advantages))
 
     def restart(self) -> None:

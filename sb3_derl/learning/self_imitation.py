@@ -1,49 +1,30 @@
-"""Self-imitation (Oh et al., 2018) of the best episodes, which takes what it cannot repeat for luck."""
+"""Self-imitation (Oh et al., 2018) of rare successes, in gradient steps of its own."""
 
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch as th
+from gymnasium import spaces
 
-from sb3_derl.common.arrays import Observations, each, join, take
+from sb3_derl.common.arrays import each, join, take
+from sb3_derl.common.masks import split_masks
 from sb3_derl.common.returns import discounted_sum
-from sb3_derl.data.episodes import Episode
+from sb3_derl.data.episodes import StateKeys
 from sb3_derl.data.rollout import Sequences
 from sb3_derl.data.storage_view import StorageView
-from sb3_derl.learning.learner import Learner, LossTerm
-from sb3_derl.learning.networks.base import Inputs
+from sb3_derl.data.successes import Success, Successes
+from sb3_derl.learning.learner import Learner
 
-#: The episodes that are kept.
-N_EPISODES = 16
-#: The share of a step's advantage that is put down to luck each time that it is imitated.
-LUCK_RATE = 0.25
-#: A lesson has about so many steps, and lasts for so many gradient steps.
-LESSON_STEPS = 64
-LESSON_LENGTH = 8
-#: An advantage counts from this share of the values' scale, and up to 1.
-LEAST_ADVANTAGE = 0.02
-_TIE = 1e-6
-
-
-@dataclass
-class _Kept:
-    """:param cut_off_at: the last observation, if a time limit ended the episode.
-    :param luck: for each step, the part of its return that the learner could not repeat. NaN until looked at.
-    :param doubt: the share of its advantages that has been put down to luck. It starts at that of the next better
-        episode, or else a task that pays by chance would keep bringing new episodes to copy.
-    :param priority: its steps' mean advantage when last looked at, in units of the values' scale.
-    """
-
-    task_return: float
-    length: int
-    observations: Observations
-    actions: np.ndarray
-    rewards: np.ndarray
-    cut_off_at: Observations | None
-    luck: np.ndarray
-    doubt: float = 0.0
-    priority: float = 1.0
+#: During a trial the exploiter has one lesson, which is a gradient step, for so many environment steps.
+STEPS_FOR_A_LESSON = 32
+#: A lesson has about so many steps, from at most so many episodes.
+LESSON_STEPS, LESSON_EPISODES = 128, 8
+#: An action has its whole weight if it beat its state's value by this share of what a success gains.
+FULL_ADVANTAGE = 0.1
+#: The weight of a step on a loop. It is not 0, since a loop may be a wait that was needed.
+DETOUR_WEIGHT = 0.1
+#: An episode is drawn in proportion to the square of its priority plus this.
+LEAST_PRIORITY = 0.1
 
 
 class _Lesson(NamedTuple):
@@ -53,103 +34,93 @@ class _Lesson(NamedTuple):
     advantages: np.ndarray
 
 
-@dataclass
-class SelfImitation(LossTerm):
-    """Copies each action of the best episodes as far as ``R - luck`` beats its state's value.
+class SelfImitation:
+    """Copies each action of the successes as far as its return beats its state's value.
 
-    Each lesson moves a step's ``luck`` toward ``R - V``. If the return can be repeated, the value rises to meet it, and
-    imitation rests until the policy loses it again. If it cannot, ``luck`` takes up the whole gap, and imitation ends.
+    :param config: has ``imitation_coef``.
+    :param view: turns stored steps into what the learner sees.
+    :param keys: says which observations are one state.
     """
 
-    view: StorageView
-    kept: list[_Kept] = field(default_factory=list)  # best first
-    name = "imitation_loss"
+    def __init__(self, config: Any, successes: Successes, view: StorageView, keys: StateKeys) -> None:
+        self._config = config
+        self._successes = successes
+        self._view = view
+        self._keys = keys
+        self._owed = 0.0
 
-    def __post_init__(self) -> None:
-        self._steps_since_new = 0
-        self._lesson: _Lesson | None = None
+    def observe(self, n_steps: int) -> None:
+        """So many environment steps were taken."""
+        self._owed += self._successes.is_on_trial * n_steps / STEPS_FOR_A_LESSON
 
-    @property
-    def best_return(self) -> float | None:
-        return self.kept[0].task_return if self.kept else None
-
-    def forget(self) -> None:
-        self.kept.clear()
-
-    def add(self, episode: Episode) -> None:
-        """Keep an episode if its return is among the best. Of two that tie, the shorter is the better."""
-        if len(self.kept) == N_EPISODES and not _is_better(episode, self.kept[-1]):
+    def __call__(self, learner: Learner) -> None:
+        """Give the lessons that are owed."""
+        successes = self._successes
+        count, self._owed = min(int(self._owed), successes.lessons), self._owed % 1
+        successes.lessons -= count
+        if not self._config.imitation_coef:
             return
-        place = sum(not _is_better(episode, kept) for kept in self.kept)
-        steps = episode.observations, episode.actions, episode.rewards, episode.cut_off_at
-        luck = np.full_like(episode.rewards, np.nan)
-        doubt = self.kept[place - 1].doubt if place else 0.0
-        self.kept.insert(place, _Kept(episode.task_return, episode.length, *steps, luck, doubt))
-        del self.kept[N_EPISODES:]
-        self._steps_since_new = 0
+        studied: dict[int, _Lesson] = {}
+        for _ in range(count):
+            parts: list[_Lesson] = []
+            # The few successes from a start where the policy still fails have the most to teach.
+            chances = np.square([episode.priority + LEAST_PRIORITY for episode in successes.episodes])
+            for index in np.argsort(learner.random.rng.exponential(size=len(chances)) / chances)[:LESSON_EPISODES]:
+                if index not in studied:
+                    studied[index] = self._study(learner, successes.episodes[index])
+                parts.append(studied[index])
+                if sum(len(part.actions) for part in parts) >= LESSON_STEPS:
+                    break
+            lesson = _joined(parts)
+            if lesson.advantages.any():
+                learner.losses["imitation_loss"] = loss = learner.imitation_loss(*lesson)
+                learner.descend(learner.optimizers()[0], self._config.imitation_coef * loss, learner.max_grad_norm)
 
-    def __call__(self, learner: Learner, sequences: Sequences, inputs: Inputs) -> th.Tensor | None:
-        if not self.kept:
-            return None
-        if self._steps_since_new % LESSON_LENGTH == 0:
-            self._lesson = self._next_lesson(learner)
-        self._steps_since_new += 1
-        return None if self._lesson is None else learner.imitation_loss(*self._lesson)
-
-    def _next_lesson(self, learner: Learner) -> _Lesson | None:
-        """Steps of episodes that are drawn by their priorities. ``None`` if they have nothing to teach."""
-        rng = learner.random.rng
-        # The better an episode's rank, the more often it is drawn.
-        chances = np.array([(kept.priority + LEAST_ADVANTAGE) / rank for rank, kept in enumerate(self.kept, 1)])
-        order = np.argsort(rng.exponential(size=len(chances)) / chances)
-        lessons = []
-        for index in order:
-            lessons.append(self._study(learner, self.kept[index]))
-            if sum(len(lesson.actions) for lesson in lessons) >= LESSON_STEPS:
-                break
-        sequences, actions, returns, advantages = zip(*lessons, strict=True)
-        if not any(own.any() for own in advantages):
-            return None
-        observations, starts, _ = zip(*sequences, strict=True)
-        return _Lesson(Sequences(join(observations), join(starts)), join(actions), join(returns), join(advantages))
-
-    def _study(self, learner: Learner, kept: _Kept) -> _Lesson:
+    def _study(self, learner: Learner, episode: Success) -> _Lesson:
         """An episode's advantages under the present values. A recurrent policy needs all its steps, in order."""
-        length, gamma = len(kept.actions), learner.config.gamma
+        length, gamma = len(episode.actions), learner.config.gamma
         rows = np.arange(length)
-        if length > 2 * LESSON_STEPS and not learner.network.is_recurrent:
-            rows = learner.random.rng.choice(length, 2 * LESSON_STEPS, replace=False)
-        observations = with_end = self.view.normalize_obs(take(kept.observations, rows))
-        if kept.cut_off_at is not None:
-            end = self.view.normalize_obs(each(lambda array: array[None], kept.cut_off_at))
+        if length > LESSON_STEPS and not learner.network.is_recurrent:
+            rows = np.sort(learner.random.rng.choice(length, LESSON_STEPS, replace=False))
+        observations = with_end = self._view.normalize_obs(take(episode.observations, rows))
+        if episode.cut_off_at is not None:
+            end = self._view.normalize_obs(each(lambda array: array[None], episode.cut_off_at))
             with_end = join([observations, end])
         values = learner.state_values(Sequences(with_end))
 
-        rewards = learner.limited(self.view.normalize_reward(kept.rewards))
+        rewards = learner.limited(self._view.normalize_reward(episode.rewards))
         returns = discounted_sum(rewards, np.full(length, gamma))[rows]
-        if kept.cut_off_at is not None:
+        if episode.cut_off_at is not None:
             returns += np.float32(gamma) ** (length - rows) * values[-1]
-        is_new = np.isnan(kept.luck[rows])
-        kept.luck[rows[is_new]] = kept.doubt * np.maximum(returns - values[: len(rows)], 0)[is_new]
-        kept.doubt += LUCK_RATE * (1 - kept.doubt)
-        returns -= kept.luck[rows]
-        gaps = np.maximum(returns - values[: len(rows)], 0)
-        kept.luck[rows] += LUCK_RATE * gaps
 
-        advantages = np.minimum(gaps / np.float32(learner.network.popart.scale), 1)
-        advantages[advantages < LEAST_ADVANTAGE] = 0
-        kept.priority = float(advantages.mean())
-        return _Lesson(Sequences(observations, np.arange(len(rows)) == 0), kept.actions[rows], returns, advantages)
+        gain = self._view.normalize_reward(np.array([self._successes.gain], np.float32))
+        advantages = np.clip((returns - values[: len(rows)]) / (FULL_ADVANTAGE * learner.limited(gain)), 0, 1)
+        # A policy that bumps into a wall until it draws another action does succeed, but its greedy self does not.
+        if episode.is_detour is None:
+            plain = split_masks(episode.observations)[0]
+            episode.is_detour = detours(self._keys(plain, length) if self._view.is_for_rewards else range(length))
+        advantages[episode.is_detour[rows]] *= DETOUR_WEIGHT
+        episode.priority = float(advantages.mean())
 
-    def state_dict(self) -> dict[str, Any]:
-        episodes = [{**vars(kept), "luck": kept.luck.copy()} for kept in self.kept]
-        return {"kept": episodes, "steps_since_new": self._steps_since_new}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.kept = [_Kept(**kept) for kept in state["kept"]]
-        self._steps_since_new = state["steps_since_new"]
+        actions, space = episode.actions[rows], learner.policy.action_space
+        if isinstance(space, spaces.Box) and not learner.acts_squashed:  # as the environment got them
+            actions = actions.clip(space.low.ravel(), space.high.ravel())
+        return _Lesson(Sequences(observations, np.arange(len(rows)) == 0), actions, returns, advantages)
 
 
-def _is_better(episode: Episode, kept: _Kept) -> bool:
-    lead = episode.task_return - kept.task_return
-    return episode.length < kept.length if abs(lead) <= _TIE * abs(kept.task_return) else lead > 0
+def detours(states: Sequence[Hashable]) -> np.ndarray:
+    """Which steps of a path drop out when its loops are erased."""
+    last_visit = {state: step for step, state in enumerate(states)}
+    is_detour, step = np.ones(len(states), bool), 0
+    while step < len(states):
+        step = last_visit[states[step]]
+        is_detour[step] = False
+        step += 1
+    return is_detour
+
+
+def _joined(parts: list[_Lesson]) -> _Lesson:
+    """One after another, as one sequence."""
+    sequences, actions, returns, advantages = zip(*parts, strict=True)
+    observations, starts, _ = zip(*sequences, strict=True)
+    return _Lesson(Sequences(join(observations), join(starts)), join(actions), join(returns), join(advantages))

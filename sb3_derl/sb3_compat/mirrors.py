@@ -1,6 +1,7 @@
 """A setting's home is its config. Scripts read and assign it as an attribute of the model or of a stock algorithm."""
 
 from collections.abc import Callable, Iterable
+from operator import is_
 from typing import Any
 
 from sb3_derl.common.settings import Config
@@ -27,6 +28,8 @@ class Mirror:
     def adopt(self) -> list[str]:
         """Give the config whatever was assigned since :meth:`show`, and return those names."""
         namespace = self._namespace
+        if all(map(is_, map(namespace.get, self._shown), self._shown.values())):  # this runs several times a round
+            return []
         assigned = [name for name, value in self._shown.items() if namespace.get(name, value) is not value]
         try:
             for name in assigned:

@@ -15,7 +15,7 @@ from sb3_derl.states.twins import PERIODS, Steps
 _SAMPLE_ROWS, _SAMPLE_BYTES = 4096, 32 * 2**20
 _FIRST_FIT = 256  # steps; the next comes when their number has doubled
 _MOST_LEVELS = 128  # an input with more values than this is continuous, not categorical
-_CELLS_ACROSS = 12
+CELLS_ACROSS = 12
 _FEW_LEVELS = 16  # an input with more may be a blend
 _WIDE = 64
 _LAST_CELL = 2.0**40
@@ -131,7 +131,7 @@ class Survey:
         self.blend = np.zeros((2, self.size, blend.shape[2]), np.float32)
         self.blend[:, varying] = blend
         continuous = varying[is_continuous]
-        wanted, old = ranges[is_continuous].astype(np.float64) / _CELLS_ACROSS, self.widths[continuous]
+        wanted, old = ranges[is_continuous].astype(np.float64) / CELLS_ACROSS, self.widths[continuous]
         self.widths = np.zeros(self.size, np.float32)
         self.widths[continuous] = np.where((old > wanted / 1.5) & (old < wanted * 1.5), old, wanted)
 

@@ -45,6 +45,7 @@ class StateEncoder:
         self._is_picture = np.repeat(is_number, [int(np.prod(part.shape)) for part in leaves(numbered)])
         self._coarse = Cells(self.survey, n_grids, n_axes)
         self._fine = Cells(self.survey, 1, _FINE_AXES)
+        self._exact = Cells(self.survey, 1, 0)
         #: Rises whenever states get other keys.
         self.version = 0
 
@@ -78,9 +79,9 @@ class StateEncoder:
     def fine_keys(self, rows: np.ndarray) -> list[int]:
         return (self._coarse if self.is_exact else self._fine)(rows).ravel().tolist()
 
-    def __call__(self, observations: Observations, count: int) -> list[int]:
-        """The fine keys of whole observations."""
-        return self.fine_keys(self.rows(self.selected(observations, count), count))
+    def exact_keys(self, rows: np.ndarray) -> list[int]:
+        """Of the inputs that are not continuous."""
+        return self._exact(rows).ravel().tolist()
 
     def observe(self, before: Observations, actions: np.ndarray, after: Observations, count: int) -> bool:
         """Take in ``count`` steps. True if states have other keys from now on."""
@@ -98,6 +99,7 @@ class StateEncoder:
     def refit(self) -> None:
         self._coarse.refit()
         self._fine.refit()
+        self._exact.refit()
 
     def state_dict(self) -> dict[str, Any]:
         pictures = {key: cells.state_dict() for key, cells in self.pictures.items()}

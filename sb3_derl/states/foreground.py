@@ -80,6 +80,9 @@ class Foreground:
         first, then = self._shades(before), self._shades(after)
         has_changed = first != then
         is_test = has_changed[one] & (first[one] == first[other])
+        # A place that was found late has no twin in the other half of the run, which shows nothing against it.
+        is_in_both = np.logical_and(*(self._count(then[half]) > 0 for half in steps.halves))
+        is_test &= is_in_both.take(then[one])
         is_repeat = is_test & ~is_bystander & (np.abs(after[one] - after[other]) <= np.abs(after[one]) / 3)
         tests, repeats = self._count(then[one][is_test]), self._count(then[one][is_repeat])
         # A shade that a pixel has seldom taken is judged as the channel's other pixels show, and failing that, counts.

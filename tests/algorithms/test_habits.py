@@ -317,7 +317,7 @@ def test_kept_episodes_have_a_cap_in_bytes(monkeypatch):
     assert episodes.steps_kept(space, 400) * 400 * 4000 * 4 <= 192 * 2**20
     monkeypatch.setattr(episodes, "_EPISODE_BYTES", 20 * 4000)
     model = quick(DeA2C, vec(Noise, observation_space=space, length=100), imitation_coef=1).learn(380)
-    assert [len(kept.actions) for kept in model._method.imitation.kept] == [20, 20]
+    assert [len(kept.actions) for kept in model._method.successes.episodes] == [20, 20]
     assert all(len(episode.pieces) <= 5 for episode in model._method._episodes._open)
 
 

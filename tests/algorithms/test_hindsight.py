@@ -119,5 +119,5 @@ def test_relabelled_goals_are_not_clipped_where_the_tasks_own_never_vary():
 
 
 def test_dedqn_flips_bits_with_no_arguments():
-    model = DeDQN("MultiInputPolicy", make_vec_env(lambda: BitFlippingEnv(10), 1, seed=0), seed=100).learn(4000)
-    assert evaluate_policy(model, Monitor(BitFlippingEnv(10)), 30)[0] > -6.5  # the best is -4, and a failure costs 10
+    model = DeDQN("MultiInputPolicy", make_vec_env(lambda: BitFlippingEnv(10), 1, seed=0), seed=100).learn(6000)
+    assert evaluate_policy(model, Monitor(BitFlippingEnv(10)), 30)[0] > -5  # the best is -4, and a failure costs 10

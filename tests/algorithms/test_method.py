@@ -1,7 +1,5 @@
 """The properties that the default method promises, whatever the task."""
 
-from types import SimpleNamespace
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -111,7 +109,7 @@ def test_exploring_follows_novelty_whatever_the_rewards(reward, is_open, least, 
 @pytest.mark.parametrize(("is_open", "expected"), [(True, 0.25), (False, 0.075 + 0.7 * (0.5 + 0.5 / 4))])
 def test_where_nothing_is_new_more_exploring_varies_the_exploiters_actions(is_open, expected, roles):
     """Every way earns about the same on a road."""
-    DePPO("MlpPolicy", vec(Road, 4, reward=REWARDS["nothing"], is_open=is_open), seed=0, **STILL).learn(10_000)
+    DePPO("MlpPolicy", vec(Road, 4, reward=REWARDS["nothing"], is_open=is_open), seed=0, **STILL).learn(16_000)
     exploits = [role.exploits for row in roles[1000:] for role in row if not role.is_alone]
     assert np.mean(exploits) == pytest.approx(expected, abs=0.12)
 
@@ -158,7 +156,7 @@ def test_in_any_units_the_treasure_is_learned_and_not_the_coin(cls, units):
 
 def test_one_success_is_learned_and_kept_with_no_more_exploring():
     model = DePPO("MlpPolicy", make_vec_env("DeepSea-14-v0", 4, seed=0), seed=0)
-    while (model._method.imitation.best_return or 0) < 0.9:
+    while model._method.successes.best_return < 0.9:
         model.learn(512, reset_num_timesteps=False)
     model.exploiter_share, model.frontier_share, model.repeat_prob = 1, 0, 0
     for _ in range(2):
@@ -167,30 +165,35 @@ def test_one_success_is_learned_and_kept_with_no_more_exploring():
 
 
 def test_one_success_is_not_learned_by_heart_from_its_noise():
-    """On this seed the explorer finds the treasure once. The frontier's replays of it have other noise."""
+    """On this seed the explorer finds the treasure once. The frontier's walks to it have other noise."""
     model = DePPO("MlpPolicy", make_vec_env("field/NoisyDeepSea-v0", 4, seed=100), seed=100).learn(30_000)
     assert evaluate_policy(model, make_vec_env("field/NoisyDeepSea-v0", seed=1), 10)[0] > 0.9
 
 
-def test_a_return_that_the_values_never_reach_is_put_down_to_luck():
-    model = DePPO("MlpPolicy", Clock(1), seed=0, **STILL).learn(1)
-    imitation = model._method.imitation
-    imitation.kept.clear()
-    steps = {"observations": np.zeros((1, 1), np.float32), "actions": np.zeros(1, int), "rewards": np.float32([1])}
-    episode = SimpleNamespace(task_return=1.0, length=1, cut_off_at=None, **steps)
-    imitation.add(episode)
-    lessons = [imitation._next_lesson(model._main) for _ in range(15)]
-    # The value stays at 0, so a quarter of the gap goes each time, until less than 0.02 is left.
-    assert [lesson.advantages[0] for lesson in lessons[:14]] == pytest.approx(0.75 ** np.arange(14), abs=1e-5)
-    assert lessons[14] is None
+class Lottery(gym.Env):
+    """Action 0 pays 1. Action 1 pays 10 one time in twenty."""
 
-    # A lesser episode is doubted from the start. A new best is not.
-    for task_return, advantage in [(0.9, 0), (1.1, 1)]:
-        del imitation.kept[1:]
-        episode.task_return = task_return
-        imitation.add(episode)
-        (new,) = (kept for kept in imitation.kept if kept.task_return == task_return)
-        assert imitation._study(model._main, new).advantages[0] == pytest.approx(advantage)
+    observation_space, action_space = spaces.Discrete(3), spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.integers(3), {}
+
+    def step(self, action):
+        return 0, 10.0 * (self.np_random.random() < 0.05) if action else 1.0, True, False, {}
+
+
+@pytest.mark.parametrize("cls", [DeA2C, DePPO, DeDQN])
+def test_luck_is_not_copied(cls):
+    model = cls("MlpPolicy", make_vec_env(Lottery, 4), seed=100).learn(8000)
+    assert not model.predict(np.arange(3), deterministic=True)[0].any()
+
+
+def test_a_rare_success_is_learned_from_every_start():
+    """The best episodes all begin at the nearest of this maze's starts, and it is seen as two coordinates."""
+    model = DePPO("MlpPolicy", make_vec_env("field/Drawn-v0", 4, env_kwargs={"task_seed": 102}), seed=102).learn(45_000)
+    scoring = make_vec_env("field/Drawn-v0", seed=0, env_kwargs={"task_seed": 102, "for_scoring": True})
+    assert evaluate_policy(model, scoring, 30, deterministic=False)[0] > 0.7
 
 
 # 4. The estimators are what the manual says.
@@ -281,9 +284,9 @@ def test_the_optimistic_weight_goes_by_the_sign_after_centring():
 
 
 @pytest.mark.parametrize("unit", [1, 1000])
-def test_by_default_only_an_advantage_that_stands_out_has_its_whole_weight(unit):
+def test_when_selective_only_an_advantage_that_stands_out_has_its_whole_weight(unit):
     """The mean is 0.35, and the standard deviation 1.01."""
-    learner = DePPO("MlpPolicy", Clock(), seed=0, normalize_advantage=False).learn(1)._main
+    learner = DePPO("MlpPolicy", Clock(), seed=0, normalize_advantage=False, correction="selective").learn(1)._main
     advantages, weights = unit * np.float32([-1, 1, 2, 4, 1, *[0] * 15]), np.full(20, 0.5, np.float32)
     batch = Batch(None, None, None, None, advantages, None, weights, None)
     assert (learner.weighted_advantages(batch) / unit)[:5].tolist() == pytest.approx([-0.5, 0.5, 1, 4, 0.5])

@@ -1,4 +1,4 @@
-"""Acting, replay, episodes, imitation and the frontier."""
+"""Acting, replay, and episodes."""
 
 import numpy as np
 import pytest
@@ -8,11 +8,9 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from torch import nn
 
 from sb3_derl import DeA2C, DeDQN
-from sb3_derl.common.spaces import Keys
 from sb3_derl.data.episodes import EpisodeLog
 from sb3_derl.data.priorities import SumTree
 from sb3_derl.data.transitions import take_steps
-from sb3_derl.exploration.frontier import Frontier
 from sb3_derl.saving.replay_file import replay_state
 from tests.helpers import (
     ACTION_SPACES,
@@ -28,7 +26,6 @@ from tests.helpers import (
 )
 
 STATES, ACTIONS = spaces.Discrete(2000), spaces.Discrete(2)
-KEYS = Keys(STATES)
 
 
 @pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh])
@@ -136,66 +133,3 @@ def test_episodes_are_put_together_and_long_ones_keep_their_end():
     short, long = episodes(walk(range(1505), dones=[2, 1503]), piece=7)
     assert short.observations.tolist() == [0, 1, 2] and short.is_whole
     assert long.observations.tolist() == list(range(504, 1504)) and not long.is_whole
-
-
-@pytest.fixture
-def no_replays(monkeypatch):
-    monkeypatch.setattr("sb3_derl.exploration.frontier.REPLAYS", 0)
-
-
-@pytest.mark.usefixtures("no_replays")
-def test_the_frontier_leads_to_each_untried_action_until_it_is_tried():
-    model = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)
-    frontier = Frontier(model._config, KEYS, ACTIONS, 1, model._random)
-    (episode,) = episodes(walk([0, 1, 2, 3], dones=[2], actions=[1, 0, 1]))
-    frontier.see(episode)
-    assert frontier.route(episode.start_key(KEYS)) == []  # the first state has yet to recur
-    frontier.see(episode)
-    frontier.see(*episodes(walk([0, 1, 0], dones=[1], actions=[1, 1])))
-    routes = [tuple(frontier.route(episode.start_key(KEYS))) for _ in range(40)]
-    assert set(routes) == {(0,), (1, 0, 0), ()} and routes[-1] == ()
-
-
-@pytest.mark.usefixtures("no_replays")
-def test_half_of_the_frontiers_attempts_leave_out_a_routes_loops_also_after_loading():
-    model = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)
-    frontier, loaded = (Frontier(model._config, KEYS, ACTIONS, 1, model._random) for _ in range(2))
-    # Both actions are tried in every state but 3. The way there passes 0 twice, and 1 three times.
-    (episode,) = episodes(walk([0, 0, 1, 2, 1, 2, 1, 3, 4], dones=[7], actions=[0, 1, 0, 0, 0, 1, 1, 0]))
-    frontier.see(episode)
-    frontier.see(episode)
-    loaded.load_state_dict(frontier.state_dict())
-    routes = {tuple(loaded.route(episode.start_key(KEYS))) for _ in range(16)}
-    assert routes == {(0, 1, 0, 0, 0, 1, 1, 1), (1, 1, 1)}
-
-
-@pytest.mark.parametrize(("history", "expected"), [(1, set()), (3, {(0, 1, 0, 1, 1)})])
-@pytest.mark.usefixtures("no_replays")
-def test_with_a_history_the_frontier_tells_apart_places_that_look_alike(history, expected, monkeypatch):
-    monkeypatch.setattr("sb3_derl.exploration.frontier.SHORTCUTS", 0)
-    model = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)
-    frontier, loaded = (Frontier(model._config, KEYS, ACTIONS, 1, model._random, history=history) for _ in range(2))
-    # Action 0 stands still and action 1 goes on. The third place looks like the first, and has an untried action.
-    (episode,) = episodes(walk([0, 0, 1, 1, 0, 0], dones=[4], actions=[0, 1, 0, 1, 0]))
-    frontier.see(episode)
-    frontier.see(episode)
-    loaded.load_state_dict(frontier.state_dict())
-    assert {tuple(loaded.route(episode.start_key(KEYS))) for _ in range(40)} == {*expected, ()}
-
-
-@pytest.mark.parametrize(("policy", "history"), [("MlpPolicy", 1), ("MlpLstmPolicy", 3)])
-def test_only_a_policy_with_memory_gives_the_frontier_a_history(policy, history):
-    assert DeA2C(policy, Noise(STATES, ACTIONS))._method.frontier._history == history
-
-
-def test_the_frontier_plays_a_new_best_episode_again_also_after_loading(monkeypatch):
-    monkeypatch.setattr("sb3_derl.exploration.frontier.REPLAYS", 3)
-    model = DeA2C("MlpPolicy", Noise(STATES, ACTIONS), seed=0)
-    frontier, loaded = (Frontier(model._config, KEYS, ACTIONS, 1, model._random) for _ in range(2))
-    best, worse = (episodes(walk([start, 1, 2], dones=[1], actions=[1, start]))[0] for start in (0, 1))
-    best.task_return = 1.0
-    frontier.see(best)
-    frontier.see(worse)
-    assert frontier.route(worse.start_key(KEYS)) == [] and frontier.route(best.start_key(KEYS)) == [1, 0]
-    loaded.load_state_dict(frontier.state_dict())
-    assert [loaded.route(best.start_key(KEYS)) for _ in range(3)] == [[1, 0], [1, 0], []]

@@ -52,9 +52,7 @@ OTHERS = {
     **dict.fromkeys(("exploration_fraction", "exploration_initial_eps", "exploration_final_eps"), 0.37),
     **dict.fromkeys(("max_grad_norm", "clip_range", "clip_range_vf", "target_kl", "frontier_share"), 1e-5),
     **dict.fromkeys(("n_steps", "batch_size", "train_freq", "gradient_steps", "sde_sample_freq"), 4),
-    **dict.fromkeys(
-        ("n_epochs", "imitation_steps", "target_update_interval", "stats_window_size", "seed", "verbose"), 1
-    ),
+    **dict.fromkeys(("n_epochs", "target_update_interval", "stats_window_size", "seed", "verbose"), 1),
     **dict.fromkeys(("learning_starts", "buffer_size"), 50),
     **dict.fromkeys(("use_rms_prop", "use_sde", "optimize_memory_usage", "prioritized_replay", "huber_loss"), True),
     **dict.fromkeys(("normalize_advantage", "double_q", "scale_inputs", "cut_returns"), False),
@@ -84,14 +82,26 @@ NAMES = [(cls, name) for cls in BASES for name in inspect.signature(cls).paramet
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
+class OneSuccess(Noise):
+    """Only its third step pays."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        return super().step(action)[0], float(self.steps == 3), True, False, {}
+
+
 def build(cls, name="", **changes):
     env = make_vec_env("Hallway-v0", 2, env_kwargs={"left": 2, "right": 2})
-    if name in ("huber_loss", "double_q", "imitation_steps"):
+    if name in ("huber_loss", "double_q"):
         env, changes = vec(Noise), {**changes, "learning_rate": 0.05}
     if name == "normalize_values":
         env = vec(Clock, reward=50.0, action_space=ACTION_SPACES["box1" if cls is DeSAC else "discrete"])
     elif cls is DeSAC or name == "noise_correlation":
         env = vec(Noise, action_space=ACTION_SPACES["box1"])
+    if name == "imitation_coef":
+        env = vec(OneSuccess, action_space=env.action_space)
     if name == "sde_sample_freq":
         env, changes = vec(Noise, action_space=ACTION_SPACES["box1"]), {**changes, "use_sde": True}
     return cls("MlpPolicy", env, **{"seed": 0, "device": "cpu", **BASES[cls], **changes})

@@ -44,7 +44,7 @@ class Mirror(BaseCallback):
 
     def __init__(self, model):
         super().__init__()
-        self.learner, self.correction = model._main, model.correction
+        self.learner, self.correction = model._main, "selective" if model.correction == "auto" else model.correction
 
     def _on_rollout_start(self):
         self.recorder = Recorder(self.training_env, self.model._last_obs, 0)

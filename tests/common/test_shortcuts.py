@@ -58,7 +58,9 @@ def test_a_hook_on_the_policy_is_not_bypassed():
 )
 def test_acting_on_pictures_gives_the_policys_own_probabilities(shape, dtype):
     env = Noise(spaces.Box(0, 255, shape, dtype))
-    model = DePPO("CnnPolicy", env, n_steps=16, learning_rate=0.01, device="cpu", seed=0).learn(32)
+    model = DePPO("CnnPolicy", env, n_steps=16, learning_rate=0.01, correction="selective", device="cpu", seed=0).learn(
+        32
+    )
     network, states = model._main.network, samples(model.observation_space, (9,), 0)
     network.prepare()
     drawn, log_probs, _ = network.act(states, model._random)

@@ -92,7 +92,7 @@ def test_each_learner_acts_as_a_stock_policy_with_the_files_weights_does(version
 @every(["dea2c", "deppo", "dedqn", "masked", "recurrent", "pictures"])
 def test_the_best_episodes_are_the_files(version, name, folder):
     saved = as_written(folder / name)[0]["memories"]["best_episodes"]["kept"]
-    kept = MODELS[name].load(folder / name)._method.imitation.kept
+    kept = MODELS[name].load(folder / name)._method.successes.episodes[::-1]
     assert len(kept) == len(saved)
     for own, theirs in zip(kept, saved, strict=True):
         for field in ("task_return", "observations", "actions", "rewards", "cut_off_at"):
@@ -112,8 +112,7 @@ def test_the_scales_memories_and_record_of_format_3_are_the_files(name, folder):
                 np.testing.assert_equal(ours["inputs"]["statistics"][key], value)
     ours, theirs = {key: own.state_dict() for key, own in model._memories().items()}, saved["memories"]
     assert ours["bonus_scale"]["centre"] == theirs["scheduler"]["scale"]["centre"]
-    assert ours["scheduler"]["totals"] == theirs["scheduler"]["totals"]
-    assert ours["frontier"]["tried"] == theirs["frontier"]["tried"]
+    assert [own[:2] for own in ours["scheduler"]["checkpoints"]] == [own[:2] for own in theirs["scheduler"]["totals"]]
     assert ours["coverage"]["count"] == theirs["exploration_state"]["coverage"]["count"]
     for part in ("history", "episodes", "maps"):
         assert numbers(ours["exploration_state"][part]) == pytest.approx(numbers(theirs["exploration_state"][part]))
@@ -137,7 +136,7 @@ def test_a_model_that_went_from_an_older_format_to_format_3(first_version):
     model, (state, parameters) = MODELS["dedqn"].load(path, env_for("dedqn"), device="cpu"), as_written(path)
     assert state["has_legacy_rules"] and numbers(model.get_parameters()) == numbers(parameters)
     returns = [episode["task_return"] for episode in state["memories"]["best_episodes"]["kept"]]
-    assert returns and [kept.task_return for kept in model._method.imitation.kept] == returns
+    assert returns and [kept.task_return for kept in model._method.successes.episodes[::-1]] == returns
     before = weights(model.policy)
     assert not weights(model.learn(160, reset_num_timesteps=False).policy).equal(before)
 

@@ -11,6 +11,7 @@ import sb3_derl_envs  # noqa: F401
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.rewards.adaptive import AdaptiveCount
 from sb3_derl.states.encoder import StateEncoder
+from sb3_derl.states.places import Places
 
 STEPS, SIDE, EPISODE = 4096, 5, 40
 MOVES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
@@ -71,7 +72,7 @@ def fitted_to(observations, actions=None, space=None):
 
 
 def assert_exact(encoder, observations, states):
-    keys, states = encoder(flat(observations), len(flat(states))), [*map(tuple, flat(states))]
+    keys, states = Places(encoder)(flat(observations), len(flat(states))), [*map(tuple, flat(states))]
     assert len(set(keys)) == len(set(states)) == len(set(zip(keys, states, strict=True)))
 
 
@@ -158,7 +159,8 @@ def test_a_saved_encoder_gives_the_same_keys():
     observations = np.float32(np.concatenate([walk()[1], bystanders("waves")], axis=2) @ mixing)
     encoder, loaded = fitted_to(observations), fitted_to(observations[:1], walk()[0][:1])
     loaded.load_state_dict(encoder.state_dict())
-    assert encoder.survey.blend.size and loaded(observations[0], EPISODE + 1) == encoder(observations[0], EPISODE + 1)
+    ours, theirs = (own.fine_keys(own.rows(observations[0], EPISODE + 1)) for own in (loaded, encoder))
+    assert encoder.survey.blend.size and ours == theirs
 
 
 @pytest.mark.parametrize("actions", [spaces.Discrete(1), spaces.Discrete(500), spaces.Box(-1, 1, (2, 3))], ids=str)

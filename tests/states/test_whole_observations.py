@@ -5,6 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from sb3_derl.states.encoder import StateEncoder
+from sb3_derl.states.places import Places
 
 STEPS, PLACES = 512, 6
 
@@ -28,7 +29,7 @@ def fitted(observations, actions, batch=256):
 
 
 def is_one_key_for_each_place(encoder, observations, places):
-    keys = encoder(observations, len(places))
+    keys = Places(encoder)(observations, len(places))
     return len(set(keys)) == len(set(zip(keys, places, strict=True))) == len(set(places))
 
 
@@ -48,7 +49,7 @@ def test_one_odd_value_leaves_the_widths_of_cells(value, step):
     rows[step] = value
     encoder = fitted(rows, actions)
     assert expected.all() and encoder.survey.widths == pytest.approx(expected, rel=0.01)
-    assert len(set(encoder(rows[:2], 2))) == len(np.unique(rows[:2].round(), axis=0))
+    assert len(set(Places(encoder)(rows[:2], 2))) == len(np.unique(rows[:2].round(), axis=0))
 
 
 @pytest.mark.parametrize(("step", "batch"), [(0, 256), (1, 1), (STEPS - 5, 256)])

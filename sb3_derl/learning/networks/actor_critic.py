@@ -7,6 +7,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from torch import nn
 from torch.distributions import Normal
@@ -16,7 +17,7 @@ from sb3_derl.common.extractors import PatchExtractor
 from sb3_derl.common.fast.mlp import Chain, is_plain_mlp
 from sb3_derl.common.fast.patches import PatchFeatures
 from sb3_derl.common.masks import ILLEGAL, split_masks
-from sb3_derl.common.overrides import overridden_methods
+from sb3_derl.common.overrides import is_from_a_library, overridden_methods
 from sb3_derl.common.randomness import Randomness
 from sb3_derl.data.rollout import Sequences
 from sb3_derl.learning.distributions import ActionDistribution, draw, from_sb3, gaussian_log_prob, masked
@@ -34,6 +35,12 @@ class Evaluation(NamedTuple):
 class ActorCriticNetwork(Network):
     #: Where the policy has our extractor for one picture, it acts by a shortcut too.
     _picture_actor: Chain | None = None
+
+    def __init__(self, policy: BasePolicy, role: str, scale_inputs: bool = False) -> None:
+        super().__init__(policy, role, scale_inputs)
+        if self.input_scaling and self.policy.ortho_init and is_from_a_library(type(policy).__init__):
+            hidden = set(self.policy.mlp_extractor.modules())
+            self.input_scaling.spread_features([own for own in self.input_scaling.layers if own.layer in hidden])
 
     def inspect(self) -> None:
         policy = self.policy

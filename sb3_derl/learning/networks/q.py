@@ -38,10 +38,11 @@ class QNetwork(Network):
         all_values, share = self.q_values(inputs._replace(masks=None)), self.popart.gap_share
         if share == 1:
             return of_actions(all_values, actions)
-        is_taken = np.arange(all_values.shape[1]) == as_array(actions).reshape(-1, 1)
-        weights = (is_taken / share + (1 - 1 / share) / all_values.shape[1]).astype(np.float32)
-        widened = (all_values * self.tensor(weights)).sum(dim=1)
-        return widened + (of_actions(all_values.detach(), actions) - widened.detach())
+        values, taken = as_array(all_values), (np.arange(len(all_values)), as_array(actions).ravel())
+        weights = np.full(values.shape, (1 - 1 / share) / values.shape[1], np.float32)
+        weights[taken] += 1 / share
+        widening = np.vecdot(values, weights) - values[taken]
+        return th.linalg.vecdot(all_values, self.tensor(weights)) - self.tensor(widening)
 
     def q_arrays(self, observations: Observations, target: bool = False) -> np.ndarray:
         """:meth:`q_values` without gradients."""

@@ -3,6 +3,7 @@
 That is every linear or LSTM layer that takes the observations as they are, whatever the policy's class.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,7 @@ from sb3_derl.learning.scaling.first_layers import first_layers
 from sb3_derl.learning.scaling.statistics import ODD, InputStatistics
 
 _SETTLED = 20_000  # steps, after which the statistics move slowly
-_FEWEST_COUNTED, _MOST_WAITING = 16, 128  # steps at a time
+_FEWEST_COUNTED, _MOST_WAITING = 16, 512  # steps at a time
 
 
 class InputLayer(ScaledLayer):
@@ -95,7 +96,21 @@ class InputScaling:
         self.has_floats = any(isinstance(space, spaces.Box) for space in self._spaces.values())
         self._terms: np.ndarray | None = None
         self._waiting: list[Transitions] = []
+        self._waiting_steps = 0
         self._is_pretrained = False
+        self.remember_weights()
+
+    @th.no_grad()
+    def spread_features(self, layers: list[InputLayer]) -> None:
+        """Give new orthogonal layers with few inputs the variance that those with many have, and spread their biases.
+
+        Otherwise their features are small, and all bend at the mean, so a fine function of a few inputs comes slowly.
+        """
+        for layer in layers:
+            weight, bias = layer.parameters()
+            if (share := weight.shape[1] / weight.shape[0]) < 1:
+                weight /= math.sqrt(share)
+                bias.normal_(0, math.sqrt(2 * (1 - share)))
         self.remember_weights()
 
     def clipped(self, observations: Observations) -> Observations:
@@ -121,6 +136,7 @@ class InputScaling:
 
     def observe(self, steps: Transitions) -> None:
         self._waiting.append(steps)
+        self._waiting_steps += steps.terminated.size
 
     def _rows(self, field: str) -> np.ndarray:
         batches = [by_key(flatten(split_masks(getattr(steps, field))[0])) for steps in self._waiting]
@@ -131,8 +147,7 @@ class InputScaling:
         """Count what was observed, and follow the statistics. A policy that does not learn stays as it is."""
         statistics = self.statistics
         self._is_pretrained = self._must_keep_function()
-        waiting = sum(steps.dones.size for steps in self._waiting)
-        if waiting < np.clip(statistics.count // 8, _FEWEST_COUNTED, _MOST_WAITING):
+        if self._waiting_steps < min(max(statistics.count // 8, _FEWEST_COUNTED), _MOST_WAITING):
             return
         rows = self._rows("observations")
         statistics.add(rows)
@@ -140,9 +155,12 @@ class InputScaling:
             rewards = np.concatenate([steps.rewards.ravel() for steps in self._waiting])
             actions = np.concatenate([self._actions(steps.actions) for steps in self._waiting])
             statistics.test_jitter(rows, self._rows("next_observations"), rewards, actions)
-        self._waiting = []
+        self._waiting, self._waiting_steps = [], 0
         if is_learning and all(layer.is_trained for layer in self.layers):
-            self._set_terms(np.array([statistics.mean, 1 / statistics.scale()]), keep_function=self._is_pretrained)
+            gain = 1 / statistics.scale()
+            # An input that rested has weights that were never trained, which its new gain would magnify.
+            has_woken = statistics.count > _SETTLED and self._terms is not None and (gain > 2 * self._terms[1]).any()
+            self._set_terms(np.array([statistics.mean, gain]), keep_function=self._is_pretrained or bool(has_woken))
             self.remember_weights()
 
     def _set_terms(self, terms: np.ndarray, keep_function: bool) -> None:

@@ -31,12 +31,15 @@ def migrate_model(version: int, settings: State, state: State, observation_space
     if version >= 4:
         return settings, state
     memories = state["memories"]
-    # Format 3 has the memories of formats 1 and 2, if it was loaded from one of those.
+    # Format 3 has the memories of formats 1 and 2, if it was loaded from one of those. Their scheduler was another.
     if state.pop("has_legacy_rules", True) and "best_episodes" in memories:
-        memories = _without_legacy_rules(memories)
+        memories = {name: memories[name] for name in memories.keys() & {"best_episodes", "exploration_state"}}
+    memories.pop("frontier", None)  # it had routes from first states, which say too little to make a graph
     if "scheduler" in memories:
         memories["bonus_scale"] = bonus_scale(memories["scheduler"].pop("scale"))
-        memories["scheduler"]["origin"] = 0, 0.0
+        memories["scheduler"] = _scheduler(memories["scheduler"])
+    if "best_episodes" in memories:
+        memories["best_episodes"] = _successes(memories["best_episodes"]["kept"])
     if "exploration_state" in memories:
         memories["exploration_state"] = migrate_record(memories["exploration_state"])
         memories["coverage"] = memories["exploration_state"]["coverage"]
@@ -61,18 +64,24 @@ def _without_removed_values(settings: State) -> State:
     return settings
 
 
-def _without_legacy_rules(memories: State) -> State:
-    """The best episodes and the record go on. The frontier had other keys, and the scheduler other measures."""
-    kept = [
-        {
-            **{name: episode[name] for name in ("task_return", "observations", "actions", "rewards", "cut_off_at")},
-            "length": len(episode["actions"]),
-            "luck": np.full_like(episode["rewards"], np.nan),
-        }
-        for episode in memories["best_episodes"]["kept"]
-    ]
-    record = {name: memories[name] for name in memories.keys() & {"exploration_state"}}
-    return {**record, "best_episodes": {"kept": kept, "steps_since_new": 0}}
+def _scheduler(state: State) -> State:
+    """It had sums of the exploiter's returns, from which no level follows."""
+    checkpoints = [(steps, discoveries, np.nan) for steps, discoveries, *_ in state.pop("totals")]
+    return {**state, "checkpoints": checkpoints, "own": (0, [], np.nan), "origin": (0, 0.0)}
+
+
+def _successes(best_first: list[State]) -> State:
+    """The best episodes go on. Whether they are rare is judged anew."""
+    names = "task_return", "observations", "actions", "rewards", "cut_off_at"
+    episodes = [{name: episode[name] for name in names} for episode in reversed(best_first)]
+    none = np.zeros(0)
+    return {
+        "episodes": episodes,
+        "trial": (False, 0, 0.0, 0.0, 0),
+        "recent": none,
+        "returns": none,
+        "luck": None,
+    }
 
 
 def migrate_replay(state: State) -> State:

@@ -1,0 +1,98 @@
+"""Which episodes are copied, for how long, and with what weights."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from sb3_derl import DePPO
+from sb3_derl.data.episodes import Role
+from sb3_derl.data.successes import Successes
+from sb3_derl.learning.self_imitation import detours
+from tests.helpers import Clock
+
+
+def episode(task_return, is_own=True, states=(0,)):
+    rewards = np.zeros(len(states), np.float32)
+    rewards[-1] = task_return
+    steps = {"observations": np.float32(states)[:, None], "actions": np.zeros(len(states), int), "rewards": rewards}
+    return SimpleNamespace(task_return=task_return, cut_off_at=None, role=Role(exploits=is_own), **steps)
+
+
+def after(own, others=(), successes=None):
+    successes = successes or Successes()
+    for ended in [*map(episode, own), *(episode(task_return, is_own=False) for task_return in others)]:
+        successes.observe([ended])
+    return successes
+
+
+def kept(successes):
+    return [success.task_return for success in successes.episodes]
+
+
+@pytest.mark.parametrize("unit", [0.001, 1, 1000])
+@pytest.mark.parametrize(("best", "is_rare"), [(89, False), (91, True)])
+def test_a_trial_begins_three_interquartile_ranges_above_the_upper_quartile(best, is_rare, unit):
+    """The quartiles are 10 and 30."""
+    assert after(unit * np.arange(40), [unit * best]).is_on_trial == is_rare
+
+
+def test_a_success_before_the_usual_return_is_known_waits_for_it():
+    successes = after([], [1.0, *np.linspace(0, 0.1, 50)])
+    assert not successes.is_on_trial and kept(after([0] * 10, successes=successes)) == [1.0]
+
+
+def test_a_trial_keeps_all_that_is_halfway_to_the_best_until_a_much_better_one_comes():
+    successes = after([-1] * 40, [1, 0.1, -0.1, 0.5])
+    assert kept(successes) == [1, 0.1, 0.5] and successes.lessons == 30 and successes.shortfall == 1
+    assert after([1] * 10, successes=successes).shortfall == 0.75
+    assert kept(after([], [10], successes)) == [10] and successes.lessons == 10
+
+
+def test_one_odd_return_is_dropped_and_hides_no_later_success():
+    successes = after([0] * 40, [1e9, 1])
+    successes.lessons = 0
+    assert not after([0] * 41, successes=successes).is_on_trial
+    assert kept(after([], [1], successes)) == [1] and successes.is_on_trial
+
+
+def test_a_trial_goes_on_while_the_rate_of_success_rises_and_ends_when_it_is_steady():
+    chances = np.linspace(0, 1, 600)
+    successes = after(np.diff(np.cumsum(chances).astype(int)), successes=after([0] * 40, [1]))
+    assert successes.is_on_trial
+    assert not after([1] * 2000, successes=successes).is_on_trial and kept(successes) == [1] * 16
+
+
+@pytest.mark.parametrize(("without_copying", "is_luck"), [(1.0, True), (0.2, False)])
+def test_a_return_that_stays_rare_is_luck_unless_the_exploiter_does_worse_without_it(without_copying, is_luck):
+    """Copying earns 0.5 on average."""
+    successes = after(([0] * 19 + [10]) * 62, successes=after([without_copying] * 40, [10]))
+    assert not successes.is_on_trial
+    assert after([without_copying] * 2000, [10], successes).is_on_trial != is_luck
+    assert after([], [30], successes).is_on_trial
+
+
+@pytest.mark.parametrize(("before", "goes_on"), [(1.0, False), (0.2, True)])
+def test_a_trial_ends_sooner_where_copying_costs_return(before, goes_on):
+    assert after(([0] * 19 + [10]) * 20, successes=after([before] * 40, [10])).is_on_trial == goes_on
+
+
+def test_a_trial_goes_on_after_loading():
+    successes, loaded = after([0] * 40, [1, 0.8]), Successes()
+    loaded.load_state_dict(successes.state_dict())
+    assert kept(after([1] * 4, [0.4], loaded)) == [1, 0.8, 1, 1, 1, 1] and loaded.shortfall == 0.9
+
+
+def test_loops_are_erased():
+    assert np.flatnonzero(~detours("abbcdcae")).tolist() == [6, 7]
+    assert np.flatnonzero(~detours("abbcdce")).tolist() == [0, 2, 5, 6]
+
+
+@pytest.mark.parametrize("unit", [0.001, 1, 10])
+def test_a_lesson_has_hand_worked_weights(unit):
+    """The values are 0, and the returns 1/32, 1/16, ... 1. A tenth of the gain has the whole weight."""
+    model = DePPO("MlpPolicy", Clock(6), seed=0, gamma=0.5)
+    successes = after([0] * 10, successes=model._method.successes)
+    successes.observe([episode(unit, is_own=False, states=(0, 1, 2, 2, 3, 4))])
+    lesson = model._method.imitation._study(model._main, successes.episodes[0])
+    assert lesson.advantages == pytest.approx([10 / 32, 10 / 16, 0.1, 1, 1, 1])
