@@ -1,5 +1,7 @@
 """The properties that the default method promises, whatever the task."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -11,8 +13,10 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC
 from sb3_derl.common.returns import CORRECTIONS
+from sb3_derl.data.episodes import Role
+from sb3_derl.data.successes import Successes
 from sb3_derl.exploration.behaviour import Behaviour
-from sb3_derl.exploration.scheduler import LEAST_SHARE, MOST_SHARE
+from sb3_derl.exploration.scheduler import LEAST_SHARE, MOST_SHARE, Scheduler
 from sb3_derl.learning.on_policy import Batch
 from sb3_derl_envs import Coin, RescaleInputs, RescaleRewards
 from tests.algorithms.test_interface import quick
@@ -114,6 +118,24 @@ def test_where_nothing_is_new_more_exploring_varies_the_exploiters_actions(is_op
     assert np.mean(exploits) == pytest.approx(expected, abs=0.12)
 
 
+@pytest.mark.parametrize(
+    ("first", "later", "share"),
+    [
+        ([-200, -100, 0], [-100, 0, 100], LEAST_SHARE),  # it has stalled, but its episodes still differ
+        ([-0.1, 0, 0.1], [-0.1, 0, 0.1], MOST_SHARE),  # they differ by noise alone
+        ([0, 0, 0.05], [0.05], MOST_SHARE),  # it has learned all that they had to teach
+        ([-40, -30, -20], [-1, -0.5, 0], MOST_SHARE),
+    ],
+)
+def test_exploring_makes_way_while_the_exploiters_episodes_have_something_to_teach(first, later, share):
+    coverage, model = SimpleNamespace(steps=0, discoveries=0), DePPO("MlpPolicy", Clock())
+    scheduler = Scheduler(model._config, coverage, Successes(), has_frontier=True)
+    for task_return in [*np.resize(first, 40), *np.resize(later, 400), 1e9, *np.resize(later, 30)]:
+        coverage.steps = coverage.discoveries = coverage.steps + 100
+        scheduler.observe([SimpleNamespace(task_return=task_return, length=100, role=Role(True, is_alone=True))])
+    assert scheduler.exploring_share == pytest.approx(share)
+
+
 # 2. Units do not matter.
 
 UNITS = {
@@ -194,6 +216,22 @@ def test_a_rare_success_is_learned_from_every_start():
     model = DePPO("MlpPolicy", make_vec_env("field/Drawn-v0", 4, env_kwargs={"task_seed": 102}), seed=102).learn(45_000)
     scoring = make_vec_env("field/Drawn-v0", seed=0, env_kwargs={"task_seed": 102, "for_scoring": True})
     assert evaluate_policy(model, scoring, 30, deterministic=False)[0] > 0.7
+
+
+def test_a_success_is_learned_among_other_bystanders_and_a_guard_is_still_heeded():
+    """A lock, seen through a noisy sensor beside waves. Ignoring its guard succeeds one time in four."""
+    model = DePPO("MlpPolicy", make_vec_env("field/Drawn-v0", 4, env_kwargs={"task_seed": 107}), seed=107).learn(45_000)
+    scoring = make_vec_env("field/Drawn-v0", seed=0, env_kwargs={"task_seed": 107, "for_scoring": True})
+    assert evaluate_policy(model, scoring, 30)[0] >= 0.9
+
+
+def test_by_default_the_exploiter_learns_nothing_from_the_explorers_steps():
+    def values_after(correction):
+        settings = {"exploiter_share": 1e-9, "imitation_coef": 0, "correction": correction}
+        model = DePPO("MlpPolicy", vec(TwoChoices, 4), seed=0, **settings).learn(1024)
+        return model.policy.predict_values(th.arange(2))
+
+    assert not values_after("auto").any() and values_after("unbiased").all()
 
 
 # 4. The estimators are what the manual says.
