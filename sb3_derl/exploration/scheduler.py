@@ -124,10 +124,12 @@ class Scheduler:
 
     def choose(self, rng: np.random.Generator) -> Role:
         """Who acts in an episode that is about to begin."""
+        share = self._config.exploiter_share
+        if not isinstance(share, str) and rng.random() < share:
+            return WAYS[-1] if self._config.repeat_prob != 0 and rng.random() < 0.5 else _ALONE
         shortfall = self._successes.shortfall if self._has_frontier and self._config.frontier_share != 0 else 0
         if shortfall and rng.random() < ROUTE_SHARE * math.sqrt(shortfall):
             return Role(strategy=ROUTE)
-        share = self._config.exploiter_share
         if isinstance(share, str):
             # The shares are of steps, so the kind of episode that is shorter comes more often.
             lengths = self._lengths if len(self._lengths) == 2 else {False: 1.0, True: 1.0}
@@ -135,8 +137,6 @@ class Scheduler:
             alone = (1 - self.exploring_share) / lengths[True]
             if rng.random() < alone / (alone + exploring):
                 return _ALONE
-        elif rng.random() < share:
-            return WAYS[-1] if self._config.repeat_prob != 0 and rng.random() < 0.5 else _ALONE
         chances = self._chances()
         return list(chances)[bisect(list(accumulate(chances.values()))[:-1], rng.random())]
 

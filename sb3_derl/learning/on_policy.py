@@ -225,7 +225,9 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
         """The weighted squared error, in PopArt's units."""
         network = self.network
         loss = losses.value_loss(values, network.tensor(batch.returns), network.tensor(batch.value_weights))
-        self.losses["value_loss"] = loss  # logged in the reward's units, as in SB3
+        # As in SB3, it is logged in the reward's units, and as a mean over the steps that count.
+        if n_counted := np.count_nonzero(batch.value_weights):
+            self.losses["value_loss"] = loss.item() * len(values) / n_counted
         return loss / network.popart.scale**2
 
     def state_values(self, sequences: Sequences) -> np.ndarray:
@@ -285,7 +287,8 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
         return self.policy.squash_output
 
     def record_details(self) -> None:
-        if self.latest:
-            self.record(explained_variance=explained_variance(self.latest.old_values[:, 0], self.latest.returns[:, 0]))
+        if self.latest and (counts := self.latest.value_weights[:, 0] > 0).any():
+            values, returns = self.latest.old_values[counts, 0], self.latest.returns[counts, 0]
+            self.record(explained_variance=explained_variance(values, returns))
         if hasattr(self.policy, "log_std"):
             self.record(std=self.policy.log_std.exp().mean().item())

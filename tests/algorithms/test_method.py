@@ -136,6 +136,13 @@ def test_exploring_makes_way_while_the_exploiters_episodes_have_something_to_tea
     assert scheduler.exploring_share == pytest.approx(share)
 
 
+@pytest.mark.parametrize(("share", "routes"), [("auto", 0.3), (0.5, 0.15), (1, 0)])
+def test_routes_to_a_success_take_nothing_from_a_share_that_was_given(share, routes):
+    config, rng = DePPO("MlpPolicy", Clock(), exploiter_share=share)._config, np.random.default_rng(0)
+    scheduler = Scheduler(config, SimpleNamespace(steps=0, discoveries=0), SimpleNamespace(shortfall=1), True)
+    assert np.mean([scheduler.choose(rng).strategy == "route" for _ in range(2000)]) == pytest.approx(routes, abs=0.03)
+
+
 # 2. Units do not matter.
 
 UNITS = {
