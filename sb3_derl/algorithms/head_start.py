@@ -54,7 +54,7 @@ class HeadStart:
 
     def _set_demonstrations(self, demonstrations: list[Demonstration]) -> None:
         self.demonstrations = demonstrations
-        self._returns = [float(own.rewards.sum(dtype=float)) for own in demonstrations]
+        self._returns = [_return_of(own) for own in demonstrations]
         if self._replay:
             steps = [own.steps(self._masked_space) for own in demonstrations]
             self._replay.set_demonstrations(join_steps(steps) if steps else None)
@@ -99,7 +99,8 @@ class HeadStart:
         unguided = [own for own in ended if not own.role.exploits and own.role.strategy not in (FRONTIER, ROUTE)]
         self._explorers_returns.extend(episode.task_return for episode in unguided)
         self._own_returns.extend(own_returns)
-        self.guide.observe(n_steps, own_returns, self._explorers_returns)
+        chance = self._explorers_returns if len(self._explorers_returns) >= FEWEST_RETURNS else ()
+        self.guide.observe(n_steps, own_returns, chance)
         if own_returns:
             self._set_replay_share()
             self._judge()
@@ -123,7 +124,7 @@ class HeadStart:
         returns = [discounted_sum(learner.limited(own), np.full(len(own), learner.config.gamma)) for own in rewards]
         learner.begin_cloning(np.hstack(returns))
         clone(learner, episodes, view)
-        self.guide.begin()
+        self.guide.begin([_return_of(own) for own in demonstrations])
         self._own_returns.clear()
 
     def state_dict(self) -> dict[str, Any]:
@@ -141,3 +142,7 @@ class HeadStart:
         self._set_demonstrations([Demonstration(*own) for own in state["demonstrations"]])
         self._was_handed_a_policy, self._n_unjudged = state["was_handed_a_policy"], state["n_unjudged"]
         self.guide.load_state_dict(state["guide"])
+
+
+def _return_of(demonstration: Demonstration) -> float:
+    return float(demonstration.rewards.sum(dtype=float))

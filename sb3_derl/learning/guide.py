@@ -44,6 +44,7 @@ class Guide:
     def forget(self) -> None:
         self.network: Network | None = None
         self._returns: deque[float] = deque(maxlen=N_RETURNS)
+        self._demonstrated: list[float] = []
         self._age = 0
         self._set_weight(0.0)
 
@@ -51,9 +52,10 @@ class Guide:
         self._weight = min(max(weight, LEAST_WEIGHT / 2), 1.0)
         self._learner.guide_weight = self._weight if self._weight > LEAST_WEIGHT else 0.0
 
-    def begin(self) -> None:
-        """The policy as it now is becomes the guide."""
+    def begin(self, demonstrated: Collection[float] = ()) -> None:
+        """The policy as it now is becomes the guide. For a clone, give the returns of the episodes that it copies."""
         self.forget()
+        self._demonstrated = list(demonstrated)
         learner, config = self._learner, copy.copy(self._learner.config)
         config.complete(policy_kwargs=copy.deepcopy(config.policy_kwargs))  # they may hold a module
         task = Task(learner.policy.observation_space, learner.policy.action_space, 1, learner.network.device)
@@ -75,9 +77,12 @@ class Guide:
         if self._age > LONGEST_HOLD:  # episodes may be rare
             self._set_weight(self._weight * math.exp(-n_steps / LONGEST_HOLD))
         for task_return in own_returns:
-            if self._age > HOLD_STEPS and len(self._returns) >= HOLD_EPISODES:
-                if explorers_returns and lead(self._returns, explorers_returns) < LEAST_SKILL:
-                    return self.forget()
+            is_measured = self._age > HOLD_STEPS and len(self._returns) >= HOLD_EPISODES
+            # Until its own returns are known, a clone is taken to be as good as what it copies.
+            returns = self._returns if is_measured else self._demonstrated
+            if returns and explorers_returns and lead(returns, explorers_returns) < LEAST_SKILL:
+                return self.forget()
+            if is_measured:
                 self._set_weight(self._weight * math.exp(-RATE * (self._gain(task_return) + TOLERANCE)))
             if self.weight > 0.9:  # the policy is much the same as the guide
                 self._returns.append(task_return)
@@ -90,15 +95,16 @@ class Guide:
 
     def state_dict(self) -> dict[str, Any]:
         weights = self.network and {name: own.cpu().numpy() for name, own in self.network.policy.state_dict().items()}
-        return {"policy": weights, "weight": self._weight, "returns": list(self._returns), "age": self._age}
+        returns = list(self._returns), self._demonstrated
+        return {"policy": weights, "weight": self._weight, "returns": returns, "age": self._age}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["policy"]:
-            self.begin()
+            self.begin(state["returns"][1])
             assert self.network is not None
             self.network.policy.load_state_dict({name: th.from_numpy(own) for name, own in state["policy"].items()})
             self.network.prepare()
-            self._returns.extend(state["returns"])
+            self._returns.extend(state["returns"][0])
             self._age = state["age"]
             self._set_weight(state["weight"])
 

@@ -213,6 +213,11 @@ def test_the_guides_weight_falls_while_returns_hold_and_rises_when_they_fall():
     assert held.weight == 1
     held.observe(1, [5.0], [5.0])  # the explorer does as well, so there is nothing to keep
     assert held.weight == 0 and held.network is None
+    held.begin(demonstrated=[1.0, 2.0])
+    held.observe(1, [0.0], [0.0])
+    assert held.weight == 1
+    held.observe(1, [0.0], [1.0, 2.0])
+    assert held.weight == 0
 
 
 GOOD = recorded(Noise(OBSERVATION_SPACES["dict"], BOX), 1)[0]
