@@ -113,6 +113,7 @@ class Decoupling(Method):
             self._store(self.replay, stored, steps, bonus, exploits)
 
         self.head_start.observe(bonus.size, episodes)
+        self.keep(self.head_start.reminders(self.places.version))
 
         # Explore less while the exploiter's own episodes teach it, and more while they don't and new states turn up.
         self.scheduler.observe(episodes)

@@ -17,13 +17,12 @@ from sb3_derl.data.storage_view import StorageView
 from sb3_derl.data.transitions import Transitions, join_steps
 from sb3_derl.exploration.scheduler import FRONTIER, ROUTE
 from sb3_derl.learning.cloning import clone
-from sb3_derl.learning.guide import Guide, GuideTerm, lead
+from sb3_derl.learning.guide import CLEAR_LEAD, Guide, GuideTerm, lead
 from sb3_derl.learning.learner import Learner
 
 #: The exploiter is judged by its last so many episodes, and by at least so many.
 N_RETURNS, FEWEST_RETURNS = 20, 5
-#: Demonstrations are cloned if their returns lead the exploiter's by this much.
-LEAD_TO_CLONE = 0.5
+N_REMINDERS = 50
 
 
 class HeadStart:
@@ -37,6 +36,7 @@ class HeadStart:
         self.guide = Guide(exploiter)
         exploiter.terms.append(GuideTerm(self.guide, "weight"))
         self._was_handed_a_policy = False
+        self._version = 0
         self.forget()
 
     def keep_the_policy(self) -> None:
@@ -81,7 +81,17 @@ class HeadStart:
         else:
             self._n_unjudged += len(stored)
             self._judge()
+        return self._episodes(stored, raw)
 
+    def reminders(self, version: int) -> list[Episode]:
+        """The latest demonstrations again, if states have got other keys and the exploiter is still behind."""
+        is_new, self._version = version != self._version, version
+        if not (is_new and self._returns and self._own_returns and self._storage.is_for_rewards):
+            return []
+        latest = self.demonstrations[-N_REMINDERS:]
+        return self._episodes(latest, latest) if lead(self._returns, self._own_returns) >= CLEAR_LEAD else []
+
+    def _episodes(self, stored: list[Demonstration], raw: list[Demonstration]) -> list[Episode]:
         log = EpisodeLog(1, steps_kept(self._exploiter.policy.observation_space, 1))
         steps = [(self._steps(own), raws.steps()) for own, raws in zip(stored, raw, strict=True)]
         return [log.add(own, raws, roles=[[Role()]] * len(own.rewards))[0] for own, raws in steps]
@@ -110,7 +120,7 @@ class HeadStart:
         if not self._n_unjudged or len(self._own_returns) < FEWEST_RETURNS:
             return
         latest, self._n_unjudged = self._returns[-self._n_unjudged :], 0
-        if lead(latest, self._own_returns) >= LEAD_TO_CLONE:
+        if lead(latest, self._own_returns) >= CLEAR_LEAD:
             pairs = zip(self.demonstrations, self._returns, strict=True)
             self._clone([own for own, task_return in pairs if lead([task_return], self._own_returns) > 0])
 

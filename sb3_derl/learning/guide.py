@@ -19,6 +19,7 @@ HOLD_EPISODES, HOLD_STEPS, LONGEST_HOLD = 20, 3_000, 50_000
 N_RETURNS = 100
 #: A guide whose returns lead the explorer's by less has no skill to keep.
 LEAST_SKILL = 0.2
+CLEAR_LEAD = 0.5
 RATE = 0.5
 TOLERANCE = 0.03
 #: Below this the term is left out, until the returns fall.
@@ -78,10 +79,10 @@ class Guide:
             self._set_weight(self._weight * math.exp(-n_steps / LONGEST_HOLD))
         for task_return in own_returns:
             is_measured = self._age > HOLD_STEPS and len(self._returns) >= HOLD_EPISODES
-            # Until its own returns are known, a clone is taken to be as good as what it copies.
-            returns = self._returns if is_measured else self._demonstrated
-            if returns and explorers_returns and lead(returns, explorers_returns) < LEAST_SKILL:
-                return self.forget()
+            if self._returns and explorers_returns and lead(self._returns, explorers_returns) < LEAST_SKILL:
+                # A few returns are enough to say so if the demonstrator had no clear lead either.
+                if is_measured or (self._demonstrated and lead(self._demonstrated, explorers_returns) < CLEAR_LEAD):
+                    return self.forget()
             if is_measured:
                 self._set_weight(self._weight * math.exp(-RATE * (self._gain(task_return) + TOLERANCE)))
             if self.weight > 0.9:  # the policy is much the same as the guide

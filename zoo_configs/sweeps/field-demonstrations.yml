@@ -1,7 +1,13 @@
 # Learning from demonstrations that are good, slow or random. The methods that run "alone" have none.
 envs:
   field/FetchPickAndPlace-v0:
-    {n_timesteps: 60000, random: 0.04, mark: 0.8, eval_env_kwargs: {for_scoring: true}, hyperparams: {policy: MultiInputPolicy}}
+    n_timesteps: 60000
+    random: 0.04
+    mark: 0.8
+    n_evaluations: 6
+    stop_at_mark: 6  # the clone alone may be at the mark, so it runs to the end
+    eval_env_kwargs: {for_scoring: true}
+    hyperparams: {policy: MultiInputPolicy}
   field/Drawn-v0: {drawn: true, seed_argument: task_seed, random: 0, mark: 0.9, eval_env_kwargs: {for_scoring: true}}
   # Each mark is 0.9 of the script's return.
   field/CostlyMaze-v0: {random: -0.5, mark: 0.77}

@@ -2,11 +2,11 @@
 envs:
   field/FetchReach-v0: &goals {n_timesteps: 20000, random: 0.02, mark: 0.9, eval_env_kwargs: {for_scoring: true}}
   field/BitFlipping-v0: {<<: *goals, random: 0, n_timesteps: 40000}
-  field/Push-v0: {<<: *goals, random: 0.05, n_timesteps: 100000}
+  field/Push-v0: {<<: *goals, random: 0.05, n_timesteps: 80000, stop_at_mark: 20}  # it wavers until the rate falls
   field/UMaze-v0: {n_timesteps: 50000, random: 0.345, mark: 0.9}
   # These run when --envs names them.
   field/FarMaze-v0: {n_timesteps: 80000, random: 0.02, mark: 0.9, by_default: false}
-  field/FarPush-v0: {<<: *goals, random: 0, n_timesteps: 200000, by_default: false}
+  field/FarPush-v0: {<<: *goals, random: 0, n_timesteps: 100000, stop_at_mark: 20, by_default: false}
 methods:
   DeSAC: {algo: desac}
   # The exploiter always acts, and so keeps only the correlated noise and the held actions.
