@@ -9,10 +9,17 @@ from sb3_derl.data.rollout import Sequences
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.learning.learner import Learner
+from sb3_derl.learning.scaling.inputs import InputLayer
 
 #: It takes a gradient step for each step of the episodes, within these limits.
 FEWEST_STEPS, MOST_STEPS = 3_000, 10_000
 BATCH_SIZE = 128
+#: Few episodes can be learned by heart from inputs that do not matter. A group lasso, of this weight over the number
+#: of steps, keeps the first layers to the inputs that they need.
+LASSO = 8.0
+_FEWEST_COUNTED = 50
+#: In the second half it spares the inputs with this share of the largest norm, so that they can fit the actions.
+SPARED = 0.25
 RATE = 2e-3  # it falls to 0
 
 
@@ -32,6 +39,9 @@ def clone(learner: Learner, episodes: list[Transitions], view: StorageView) -> N
 
     # The learner's own optimizer would carry the size of these gradients into its updates.
     optimizer = th.optim.Adam([own for group in learner.optimizers()[0].param_groups for own in group["params"]])
+    trained = set(optimizer.param_groups[0]["params"])
+    first_layers = network.input_scaling.layers if network.input_scaling else []
+    first_layers = [own for own in first_layers if own.parameters()[0] in trained]
     descend = GradientStep(network.scaled_layers())
     network.prepare()
     with learner.random, th.enable_grad():
@@ -40,5 +50,14 @@ def clone(learner: Learner, episodes: list[Transitions], view: StorageView) -> N
             optimizer.param_groups[0]["lr"] = RATE * min(2 * share, 1)
             rows = draw()
             inputs = network.inputs(Sequences(take(observations, rows), is_first[rows]))
-            descend(optimizer, learner.cloning_loss(inputs, network.action_tensor(actions[rows])))
+            loss = learner.cloning_loss(inputs, network.action_tensor(actions[rows]))
+            size = sum(_size(layer, spares_the_largest=share < 0.5) for layer in first_layers)
+            descend(optimizer, loss + LASSO / max(len(actions), _FEWEST_COUNTED) * size)
     learner.end_cloning()
+
+
+def _size(layer: InputLayer, spares_the_largest: bool) -> th.Tensor:
+    """The sum over its inputs of their weights' norm, in standardised units."""
+    weight = layer.parameters()[0]
+    norms = weight.norm(dim=0) / layer.terms[1].to(weight)
+    return (norms.clamp(max=SPARED * norms.max().item()) if spares_the_largest else norms).sum()

@@ -88,8 +88,8 @@ class DQNLearner(OffPolicyLearner[DQNConfig, QNetwork]):
         return losses.lower_bound_loss(shortfalls) + _TEMPERATURE * choice_loss / network.popart.gap_share
 
     def cloning_loss(self, inputs: Inputs, actions: th.Tensor) -> th.Tensor:
-        """``-E[log softmax(Q(s) / temperature)[a]]``, times that temperature in units of the values' scale."""
-        return -_TEMPERATURE * self._softmax_log_probs(inputs, actions).mean()
+        """``-E[log softmax(Q(s) / temperature)[a]]``."""
+        return -self._softmax_log_probs(inputs, actions).mean()
 
     def _softmax_log_probs(self, inputs: Inputs, actions: th.Tensor) -> th.Tensor:
         logits = self.network.q_values(inputs._replace(masks=None)) / (_TEMPERATURE * self.network.popart.scale)
@@ -98,7 +98,8 @@ class DQNLearner(OffPolicyLearner[DQNConfig, QNetwork]):
         return of_actions(logits.log_softmax(dim=1), actions)
 
     def guide_loss(self, guide: QNetwork, sequences: Sequences, inputs: Inputs) -> th.Tensor:
-        return self.cloning_loss(inputs, self.network.tensor(guide.q_arrays(sequences.observations).argmax(axis=1)))
+        greedy = self.network.tensor(guide.q_arrays(sequences.observations).argmax(axis=1))
+        return _TEMPERATURE * self.cloning_loss(inputs, greedy)
 
     def begin_cloning(self, returns: np.ndarray) -> None:
         """The gaps between the cloned values must be in the task's units."""

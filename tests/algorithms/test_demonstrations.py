@@ -19,6 +19,7 @@ from sb3_derl.common.arrays import each
 from sb3_derl.data.demonstrations import read
 from sb3_derl.learning import guide
 from sb3_derl.zoo.demonstrations import record
+from sb3_derl_envs import NoisyInputs
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, VECTOR, Clock, MaskedClock, Noise, weights
 
 BOX = ACTION_SPACES["box1"]
@@ -78,6 +79,13 @@ def test_the_policy_is_as_good_as_a_clone_at_once_and_stays_so(cls, reward):
     assert score(model.learn(600)) == pytest.approx(reward)
 
 
+def test_a_clone_ignores_inputs_by_which_few_episodes_could_be_learned_by_heart(monkeypatch):
+    monkeypatch.setattr("sb3_derl.learning.cloning.FEWEST_STEPS", 400)
+    monkeypatch.setattr("sb3_derl.learning.cloning.MOST_STEPS", 400)
+    model = DePPO("MlpPolicy", make_vec_env(lambda: NoisyInputs(Echo(), 60), 2, 0), seed=100)
+    assert score(model.add_demonstrations(right(NoisyInputs(Echo(), 60), 3))) == 1
+
+
 def test_memory_is_cloned_from_whole_episodes():
     model = DePPO("MlpLstmPolicy", make_vec_env(lambda: Echo(length=5, only_at_first=True), 2, 0), seed=100)
     assert score(model.add_demonstrations(right(Echo(length=5, only_at_first=True), 30))) == 1
@@ -124,7 +132,7 @@ def test_any_spaces_train_and_are_saved(cls, policy, observations, actions, sett
     small = {"n_steps": 8} if cls in (DePPO, DeA2C) else {"learning_starts": 0, "buffer_size": 16, "batch_size": 8}
     model = cls(policy, make_vec_env(make, 2), seed=0, **small, **settings)
     before = weights(model.policy)
-    model.add_demonstrations(SimpleNamespace(**episode) for episode in recorded(make(), 2))
+    model.add_demonstrations(SimpleNamespace(**episode | {"rewards": [5, 5, 9]}) for episode in recorded(make(), 2))
     assert not th.equal(before, weights(model.policy))
     model.learn(48).save(tmp_path / "model")
     loaded = cls.load(tmp_path / "model", make())
