@@ -62,6 +62,7 @@ def main(folder: Path, count: int) -> None:
         settings = {"env_kwargs": {"task_seed": run.seed}, "seed": run.seed}
         path = next((folder / "runs" / run.run).glob("*/*/field-Drawn-v0.zip"))
         model = CLASSES[run.method].load(path, make_vec_env(TASK, 1 if run.method == "DeSAC" else 4, **settings))
+        model.tensorboard_log = None  # or it would write into the sweep's folder
         for _ in range(2):
             if (model := follow(model, run.seed)) is None:
                 break
