@@ -247,7 +247,9 @@ class Decoupling(Method):
             "intrinsic_reward": runner and runner.name,
             "intrinsic_coef": weights.intrinsic,
             "extrinsic_coef": weights.extrinsic,
+            "correction": self.latest and self.latest.correction,
             "scale_inputs": "by running statistics" if self.exploiter.network.input_scaling else "none",
             **self.scheduler.chosen(),
         }
-        return {"decoupled": True, "automatic": config.intrinsic_coef == "auto", "changed": changed, "chosen": chosen}
+        facts = {"decoupled": True, "automatic": config.intrinsic_coef == "auto", "changed": changed, "chosen": chosen}
+        return {**facts, "has_demonstrations": bool(self.head_start.demonstrations)}

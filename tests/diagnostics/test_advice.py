@@ -115,11 +115,12 @@ def test_failing_again_and_again_leads_through_other_algorithms_to_demonstration
     )
 
 
-def test_the_line_for_demonstrations_runs():
+def test_the_line_for_demonstrations_runs_and_is_given_once():
     model = DePPO("MlpPolicy", DISCRETE())
     episode = {"observations": np.zeros((2, 3), np.float32), "actions": [0], "rewards": [1.0]}
     episode |= {"terminations": [True], "truncations": [False]}
     assert pasted(advice_for(model).replace("200_000", "8"), model, None, episodes=[episode]).num_timesteps
+    assert "demonstrations" not in advice_for(model)
 
 
 def test_a_script_with_hindsight_keeps_it():
