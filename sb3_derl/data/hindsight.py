@@ -55,8 +55,6 @@ class Hindsight:
 
     def observe(self, buffer: Any, rows: np.ndarray) -> None:
         """Compare ``compute_reward`` with what these new steps were paid. A wrapper may have changed either."""
-        if not self._is_possible:
-            return
         paid, terminated = buffer.rewards.take(rows), buffer.dones.take(rows) > buffer.timeouts.take(rows)
         self._best_final = max(self._best_final, paid.max(initial=-np.inf, where=terminated))
         self._best_ongoing = max(self._best_ongoing, paid.max(initial=-np.inf, where=~terminated))

@@ -90,8 +90,13 @@ class Replay:
         return self._demonstrations
 
     def hold(self, buffer: Any, is_prioritized: bool = False) -> None:
+        """As :meth:`use`, without its checks."""
         self._buffer = buffer
-        self._notes = ReplayNotes(buffer, is_prioritized, self.hindsight if self.relabels else None)
+        self._notes = ReplayNotes(buffer, is_prioritized, self._check_goals)
+
+    def _check_goals(self, rows: np.ndarray) -> None:
+        if self.relabels:
+            self.hindsight.observe(self._buffer, rows)
 
     @property
     def demonstrations_share(self) -> float:

@@ -1,5 +1,6 @@
 """What a replay knows of each row beside what SB3's buffer holds. A user may add to that buffer, or reset it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,17 @@ import xxhash
 from sb3_derl.common.arrays import Observations, flatten, leaves, take
 from sb3_derl.common.limit import Limit
 from sb3_derl.data.buffers import at, is_plain
-from sb3_derl.data.hindsight import Hindsight
 from sb3_derl.data.mask_table import MaskTable
 from sb3_derl.data.priorities import Priorities
 
 
 class ReplayNotes:
-    def __init__(self, buffer: Any, is_prioritized: bool, hindsight: Hindsight | None) -> None:
+    """:param on_added: is told of new rows, whoever wrote them."""
+
+    def __init__(self, buffer: Any, is_prioritized: bool, on_added: Callable[[np.ndarray], None]) -> None:
         self._buffer = buffer
         self._is_prioritized = is_prioritized
-        self._hindsight = hindsight
+        self._on_added = on_added
         self._clear()
 
     def _clear(self) -> None:
@@ -55,8 +57,7 @@ class ReplayNotes:
         self.n_current += len(positions)
         self.reward_limit.observe(buffer.rewards[positions])
         rows = (positions[:, None] * buffer.n_envs + np.arange(buffer.n_envs)).ravel()
-        if self._hindsight:
-            self._hindsight.observe(buffer, rows)
+        self._on_added(rows)
         if self.priorities:
             self.priorities.set(rows, self.priorities.highest)
         self._position, self._was_full = buffer.pos, buffer.full

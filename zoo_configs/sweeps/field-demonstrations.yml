@@ -2,7 +2,7 @@
 envs:
   field/FetchPickAndPlace-v0:
     n_timesteps: 60000
-    random: 0.04
+    random: 0
     mark: 0.8
     n_evaluations: 6
     stop_at_mark: 6  # the clone alone may be at the mark, so it runs to the end
@@ -21,7 +21,7 @@ methods:
     hyperparams: {n_envs: 1, demonstrations: {policy: sb3_derl_envs.demonstrators.pick_and_place, episodes: 50}}
 
   # A run's seed is its draw.
-  DePPO alone: &ppo {algo: deppo, envs: [field/Drawn-v0], seeds: [107, 113], by_default: false}
+  DePPO alone: &ppo {algo: deppo, envs: [field/Drawn-v0], seeds: [312, 325], by_default: false}
   DeDQN alone: &dqn {algo: dedqn, envs: [field/Drawn-v0], seeds: [105, 123], by_default: false}
   DeSAC alone: &sac {algo: desac, envs: [field/Drawn-v0], seeds: [135, 139], by_default: false, n_timesteps: 60000, hyperparams: {n_envs: 1}}
   DePPO from 5 scripted:

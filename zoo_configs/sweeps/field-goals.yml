@@ -1,6 +1,6 @@
 # Tasks with a goal in the observation, which DeSAC relabels in hindsight. A return is a share of successes.
 envs:
-  field/FetchReach-v0: &goals {n_timesteps: 20000, random: 0.02, mark: 0.9, eval_env_kwargs: {for_scoring: true}}
+  field/FetchReach-v0: &goals {n_timesteps: 20000, random: 0, mark: 0.9, eval_env_kwargs: {for_scoring: true}}
   field/BitFlipping-v0: {<<: *goals, random: 0, n_timesteps: 40000}
   field/Push-v0: {<<: *goals, random: 0.05, n_timesteps: 80000, stop_at_mark: 20}  # it wavers until the rate falls
   field/UMaze-v0: {n_timesteps: 50000, random: 0.345, mark: 0.9}
