@@ -51,14 +51,17 @@ class DeepSea(GridEnv):
         reward = 0.0
         if not self.deterministic and self._row == last and self._column in (0, last):
             reward += self.np_random.standard_normal()
-        if self._checked(action) == self._right[self._row][self._column]:
-            reward += (self._column == last) - self._move_cost
+        goes_right = self._checked(action) == self._right[self._row][self._column]
+        has_treasure = bool(goes_right and self._column == last)
+        if goes_right:
+            reward += has_treasure - self._move_cost
             if self.deterministic or self.np_random.random() > 1 / self.size:
                 self._column = min(self._column + 1, last)
         else:
             self._column = max(self._column - 1, 0)
         self._row += 1
-        return self._observe(), reward, self._row == self.size, False, {}
+        terminated = self._row == self.size
+        return self._observe(), reward, terminated, False, {"is_success": has_treasure} if terminated else {}
 
     def _observe(self) -> np.ndarray:
         observation = np.zeros((self.size, self.size), np.float32)

@@ -112,3 +112,11 @@ def test_bad_input_is_named(make, message):
 
 def test_environments_need_no_torch():
     assert python("import sys, sb3_derl_envs; print({'torch', 'minigrid'} & set(sys.modules))").strip() == "set()"
+
+
+@pytest.mark.parametrize("last_move_is_right", [True, False])
+def test_deep_sea_says_on_its_last_step_whether_the_treasure_was_reached(last_move_is_right):
+    env = gym.make("DeepSea-v0", size=3).unwrapped
+    env.reset()
+    actions = [env._right[0][0], env._right[1][1], env._right[2][2] ^ (not last_move_is_right)]
+    assert [env.step(action)[4] for action in actions] == [{}, {}, {"is_success": last_move_is_right}]
