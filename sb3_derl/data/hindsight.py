@@ -56,14 +56,15 @@ class Hindsight:
     def observe(self, buffer: Any, rows: np.ndarray) -> None:
         """Compare ``compute_reward`` with what these new steps were paid. A wrapper may have changed either."""
         paid, terminated = buffer.rewards.take(rows), buffer.dones.take(rows) > buffer.timeouts.take(rows)
-        self._best_final = max(self._best_final, paid.max(initial=-np.inf, where=terminated))
-        self._best_ongoing = max(self._best_ongoing, paid.max(initial=-np.inf, where=~terminated))
         try:
             computed = self.rewards(
                 at(buffer.next_observations[ACHIEVED], rows), at(buffer.observations[DESIRED], rows)
             )
         except Exception as error:
             return self._give_up(f"fails on a batch of goals with empty infos ({error!r})")
+        # One odd reward that was paid must not decide these.
+        self._best_final = max(self._best_final, computed.max(initial=-np.inf, where=terminated))
+        self._best_ongoing = max(self._best_ongoing, computed.max(initial=-np.inf, where=~terminated))
         differs = ~np.isclose(computed, paid, rtol=1e-3, atol=1e-5 * np.abs(computed).max())
         self._disagreements += int(differs.sum())
         if self._disagreements >= OCCASIONS:
