@@ -1,6 +1,7 @@
 """The best episodes, and whether they are rare successes that the exploiter should copy."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import deque
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -43,12 +44,26 @@ class Success:
 
 
 class _Luck(NamedTuple):
-    """The range of the returns that a trial did not make usual, and the episodes and mean return that showed it."""
+    """A trial that did not make its successes usual.
 
-    least: float
-    most: float
+    :param returns: the different ones that the exploiter had in it, or in any earlier such trial, in order.
+    :param upper_before: the upper quartile of its returns before the trial.
+    :param episodes: the number of its episodes that ended the trial, which had ``mean_return``.
+    """
+
+    returns: list[float]
+    usual_return: float
+    upper_before: float
+    least_success: float
     episodes: int
     mean_return: float
+
+    def explains(self, task_return: float) -> bool:
+        """Whether the gamble paid between half and twice this gain. A success of another size may be no luck."""
+        if task_return <= self.upper_before:  # copying these leads it back from the gamble
+            return False
+        gain = task_return - self.usual_return
+        return bisect_left(self.returns, task_return - gain / 2) < bisect_right(self.returns, task_return + gain)
 
 
 class Successes:
@@ -67,7 +82,8 @@ class Successes:
         self.is_on_trial = False
         #: For how many more gradient steps they may be copied. So one odd reward is not copied for long.
         self.lessons = 0
-        self._usual_return = self._mean_before = 0.0
+        self._usual_return = 0.0
+        self._before = 0.0, 0.0  # the mean and the upper quartile of its returns before the trial
         self._recent: deque[float] = deque(maxlen=USUAL_EPISODES)
         # The exploiter's returns since a trial began or ended, and how many it has had since anyone succeeded.
         self._returns: deque[float] = deque(maxlen=_MOST_RETURNS)
@@ -103,7 +119,7 @@ class Successes:
             self._look_for_an_outlier()
 
     def _is_wanted(self, task_return: float) -> bool:
-        if self._luck and self._luck.least <= task_return <= self._luck.most:
+        if self._luck and self._luck.explains(task_return):
             return False
         if self.is_on_trial:
             return task_return >= self._least_return
@@ -144,7 +160,7 @@ class Successes:
         self._usual_return = median
         if not self.is_on_trial:
             self.is_on_trial = True
-            self._mean_before = sum(recent) / len(recent)
+            self._before = sum(recent) / len(recent), upper
             self._returns.clear()
             self._hold(self.episodes)
             self._pay_for(sum(len(episode.actions) for episode in self.episodes))
@@ -167,23 +183,23 @@ class Successes:
             return
         returns = np.array(self._returns)[-2 * third :].reshape(2, third)
         earlier, later = np.count_nonzero(returns >= self._least_return, axis=1)
-        share = HASTE if returns.mean() < self._mean_before else 1
+        mean_before, upper_before = self._before
+        share = HASTE if returns.mean() < mean_before else 1
         if later > earlier or later < share * MEASURED_SUCCESSES or third < share * MEASURED_EPISODES:
             return
         if later > third / 2:
             self._end_trial(self.episodes)
             return
-        # They would soon be outliers again, so returns in their range start no trial.
-        least, most = self._least_return, self.best_return
-        if self._luck:
-            least, most = min(least, self._luck.least), max(most, self._luck.most)
-        self._luck = _Luck(least, most, returns.size, float(returns.mean()))
+        seen = sorted({*self._returns, self.best_return, *(self._luck.returns if self._luck else ())})
+        self._luck = _Luck(
+            seen, self._usual_return, upper_before, self._least_return, returns.size, float(returns.mean())
+        )
         self._end_trial([])
 
     def _review_luck(self) -> None:
         """If the exploiter has lost those returns, and does worse without them, they were no luck."""
         if self._luck and len(self._returns) >= self._luck.episodes:
-            if max(self._returns) < self._luck.least and np.mean(self._returns) < self._luck.mean_return:
+            if max(self._returns) < self._luck.least_success and np.mean(self._returns) < self._luck.mean_return:
                 self._luck = None
             self._returns.clear()
 
@@ -194,7 +210,7 @@ class Successes:
         self._hold(kept)
 
     def state_dict(self) -> dict[str, Any]:
-        trial = self.is_on_trial, self.lessons, self._usual_return, self._mean_before, self._waited
+        trial = self.is_on_trial, self.lessons, self._usual_return, self._before, self._waited
         return {
             "episodes": [dict(vars(episode)) for episode in self.episodes],
             "trial": trial,
@@ -206,7 +222,7 @@ class Successes:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.episodes = [Success(**episode) for episode in state["episodes"]]
         self.best_return = max((episode.task_return for episode in self.episodes), default=-math.inf)
-        self.is_on_trial, self.lessons, self._usual_return, self._mean_before, self._waited = state["trial"]
+        self.is_on_trial, self.lessons, self._usual_return, self._before, self._waited = state["trial"]
         self._recent = deque(state["recent"].tolist(), maxlen=USUAL_EPISODES)
         self._returns = deque(state["returns"].tolist(), maxlen=_MOST_RETURNS)
         self._luck = state["luck"] and _Luck(*state["luck"])

@@ -214,7 +214,7 @@ class Lottery(gym.Env):
 
 @pytest.mark.parametrize("cls", [DeA2C, DePPO, DeDQN])
 def test_luck_is_not_copied(cls):
-    model = cls("MlpPolicy", make_vec_env(Lottery, 4), seed=100).learn(8000)
+    model = cls("MlpPolicy", make_vec_env(Lottery, 4), seed=100).learn(14_000)
     assert not model.predict(np.arange(3), deterministic=True)[0].any()
 
 

@@ -77,6 +77,12 @@ def test_a_trial_ends_sooner_where_copying_costs_return(before, goes_on):
     assert after(([0] * 19 + [10]) * 20, successes=after([before] * 40, [10])).is_on_trial == goes_on
 
 
+@pytest.mark.parametrize(("later", "is_tried"), [(1, True), (3, True), (6, False), (19, False), (21, True)])
+def test_after_luck_only_a_return_of_another_size_is_tried(later, is_tried):
+    successes = after(([0] * 18 + [1, 10]) * 20, successes=after([1] * 40, [10]))
+    assert (later in kept(after([], [later], successes))) == is_tried
+
+
 def test_a_trial_goes_on_after_loading():
     successes, loaded = after([0] * 40, [1, 0.8]), Successes()
     loaded.load_state_dict(successes.state_dict())

@@ -77,7 +77,7 @@ def _successes(best_first: list[State]) -> State:
     none = np.zeros(0)
     return {
         "episodes": episodes,
-        "trial": (False, 0, 0.0, 0.0, 0),
+        "trial": (False, 0, 0.0, (0.0, 0.0), 0),
         "recent": none,
         "returns": none,
         "luck": None,
