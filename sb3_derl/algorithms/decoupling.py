@@ -161,7 +161,7 @@ class Decoupling(Method):
                 memory.forget()
 
     def _give_to_exploiter(self, rollout: Rollout, is_own: np.ndarray) -> None:
-        """An on-policy exploiter learns better from its own steps than from all, however those are corrected."""
+        """By default an on-policy exploiter trains on its own steps, as the stock algorithm would."""
         correction = self.config.correction
         if correction == "auto":
             correction = "selective" if self.config.exploiter_share == 0 else OWN_STEPS
