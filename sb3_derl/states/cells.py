@@ -169,7 +169,7 @@ class Cells:
         continuous = survey.widths.nonzero()[0]
         is_exact = (survey.widths == 0) & ~survey.is_bystander
         self._weights = (rng.integers(2**62, size=survey.size).view(np.uint64) | np.uint64(1)) * is_exact
-        self._is_exact = self._weights.any()
+        self.has_exact_inputs = self._weights.any()
         n_grids, n_axes = (self._n_grids, min(self._n_axes, len(continuous))) if len(continuous) else (1, 0)
         turns = -(-n_grids * n_axes // max(len(continuous), 1))
         axes = np.concatenate([continuous[:0], *(rng.permutation(continuous) for _ in range(turns))])
@@ -191,7 +191,7 @@ class Cells:
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """``[rows, grids]`` keys for flat observations."""
         keys = self._salts + np.zeros((len(rows), 1), np.uint64)
-        if self._is_exact:
+        if self.has_exact_inputs:
             keys += self._exact(rows)[:, None]
         if self._axes.size:
             places = unblended(rows, self._survey.blend)[:, self._axes] * self._scales + self._offsets

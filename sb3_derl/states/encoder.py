@@ -52,7 +52,7 @@ class StateEncoder:
     @property
     def is_exact(self) -> bool:
         """Whether no input is continuous, so that there is one key for each state."""
-        return not self.survey.widths.any()
+        return not np.count_nonzero(self.survey.widths)
 
     @property
     def bystanders(self) -> np.ndarray:
@@ -81,7 +81,7 @@ class StateEncoder:
 
     def exact_keys(self, rows: np.ndarray) -> list[int]:
         """Of the inputs that are not continuous."""
-        return self._exact(rows).ravel().tolist()
+        return self._exact(rows).ravel().tolist() if self._exact.has_exact_inputs else [0] * len(rows)
 
     def observe(self, before: Observations, actions: np.ndarray, after: Observations, count: int) -> bool:
         """Take in ``count`` steps. True if states have other keys from now on."""

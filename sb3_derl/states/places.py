@@ -40,29 +40,33 @@ class Places:
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
         """The continuous inputs, in units in which a squared distance is the mean of the squares in cells' widths."""
-        survey = self._encoder.survey
-        axes = survey.widths.nonzero()[0]
-        return unblended(rows, survey.blend)[:, axes].astype(np.float64) / (survey.widths[axes] * np.sqrt(len(axes)))
+        return unblended(rows, self._encoder.survey.blend).take(self._axes, axis=1) / self._units
 
     def _follow_encoder(self) -> None:
         if self._fitted_to == self.version:
             return
         survey = self._encoder.survey
+        self._find_axes()
         sample = survey.sample()
         has_steps = survey.widths.any() and sample and len(sample[0]) > 1
         radius = _radius(self._points(sample[0]), self._points(sample[2])) if has_steps else 1 / 2
-        self._set(np.zeros((0, np.count_nonzero(survey.widths))), radius)
+        self._set(np.zeros((0, len(self._axes))), radius)
+
+    def _find_axes(self) -> None:
+        self._fitted_to = self.version
+        widths = self._encoder.survey.widths
+        self._axes = widths.nonzero()[0]
+        self._units = widths[self._axes] * np.sqrt(len(self._axes))
 
     def _set(self, centres: np.ndarray, radius: float) -> None:
-        self._fitted_to = self.version
         self._centres, self._half_norms, self._radius = centres, np.vecdot(centres, centres) / 2, radius
 
     def _nearest(self, points: np.ndarray) -> list[int]:
         if not len(self._centres):
             self._set(points[:1], self._radius)
-        closeness = points @ self._centres.T - self._half_norms
-        places = closeness.argmax(axis=1)
-        squares = np.square(points - self._centres[places]).sum(axis=1)
+        places = (points.dot(self._centres.T) - self._half_norms).argmax(axis=1)
+        gaps = points - self._centres.take(places, axis=0)
+        squares = np.vecdot(gaps, gaps)
         while len(self._centres) < MOST_PLACES and (is_far := squares > self._radius**2).any():
             centre = points[is_far.argmax()]
             to_centre = np.square(points - centre).sum(axis=1)
@@ -76,6 +80,7 @@ class Places:
         return {"centres": self._centres, "radius": self._radius}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._find_axes()
         self._set(state["centres"], state["radius"])
 
 
