@@ -116,6 +116,7 @@ class Collector:
             log_probs=np.array(log_probs),
             episode_starts=np.array(episode_starts),
             is_scripted=np.array(is_scripted),
+            is_left_out=np.zeros_like(seen.terminated),
             states={role: own[:-1] for role, own in states.items()},
             next_states={role: own[1:] for role, own in states.items()},
             latest=self.observations,

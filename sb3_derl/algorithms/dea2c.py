@@ -24,7 +24,7 @@ class DeA2C(DecoupledAlgorithm):
 
     :param learning_rate: a number, or a function of the progress remaining, which runs from 1 to 0. ``"auto"`` is 5e-3
         for Adam and an MLP up to 64 wide, and otherwise A2C's own 7e-4. It falls over the last 30% of ``learn``.
-    :param correction: ``"auto"`` trains on the exploiter's own steps alone, or is ``"selective"`` if it has none. With
+    :param correction: ``"auto"`` trains on the exploiter's own episodes, or is ``"selective"`` if it has none. With
         rho the exploiter's probability of an action over the behaviour's: ``"importance"`` weights
         both losses by rho, ``"truncated"`` by min(1, rho), and ``"vtrace"`` is Espeholt et al. (2018). ``"unbiased"``
         truncates only V-trace's traces. ``"optimistic"`` is that, except that an action which did better than expected

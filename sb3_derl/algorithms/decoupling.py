@@ -14,15 +14,14 @@ from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from sb3_derl.algorithms.collector import Collected, Collector
 from sb3_derl.algorithms.head_start import HeadStart
 from sb3_derl.algorithms.method import Method, Outcome, Parts
-from sb3_derl.common.returns import OWN_STEPS
-from sb3_derl.data.episodes import Episode, EpisodeLog, steps_kept
+from sb3_derl.data.episodes import Episode, EpisodeLog, Role, steps_kept
 from sb3_derl.data.own_steps import OwnSteps
 from sb3_derl.data.replay import Replay
 from sb3_derl.data.rollout import Rollout
 from sb3_derl.data.sampling import Shaping
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.data.successes import Successes
-from sb3_derl.data.transitions import Transitions
+from sb3_derl.data.transitions import Transitions, chosen_steps
 from sb3_derl.diagnostics.comparison import compare_policies
 from sb3_derl.exploration.behaviour import Behaviour, Decision
 from sb3_derl.exploration.config import DecouplingConfig
@@ -70,7 +69,7 @@ class Decoupling(Method):
         explorer.terms.append(Divergence(config, "explorer_divergence_coef", exploiter.network))
         exploiter.terms.append(Divergence(config, "exploiter_divergence_coef", explorer.network))
         self.head_start = HeadStart(exploiter, storage, replay, config.use_masking)
-        exploiter.teachers.append(self.imitation)
+        exploiter.teacher = self.imitation
         if isinstance(explorer, OffPolicyLearner):
             explorer.shaping = self._shaping
         self._own_steps = OwnSteps(n_envs)
@@ -98,7 +97,9 @@ class Decoupling(Method):
         # Keep rare successes for the exploiter to imitate, and what each action led to for the frontier.
         stored = self.storage.steps(rollout.steps, raw)
         episodes = self._episodes.add(stored, raw, steps.infos, steps.roles, bonus)
-        self.keep(episodes)
+        if episodes:
+            self.successes.observe(episodes, self.config.exploiter_share != 0, self.scheduler.learning() == 1)
+            self.behaviour.see(episodes)
         self.imitation.observe(exploits.size)
 
         # The explorer gets the bonus. By default it gets no task reward, so that no small reward can trap it.
@@ -108,7 +109,7 @@ class Decoupling(Method):
         self._give_to_explorer(rollout.with_rewards(shaped), ~exploits)
 
         # The exploiter gets the task's reward alone.
-        self._give_to_exploiter(rollout, exploits)
+        self._give_to_exploiter(rollout, steps.roles)
         if self.replay is not None:
             self._store(self.replay, stored, steps, bonus, exploits)
 
@@ -125,8 +126,8 @@ class Decoupling(Method):
         return Outcome(episodes, bonus, weights.intrinsic, exploits)
 
     def keep(self, episodes: list[Episode]) -> None:
-        """They may be demonstrations: a demonstrator is one more explorer."""
-        self.successes.observe(episodes, exploiter_acts=self.config.exploiter_share != 0)
+        """Demonstrations: a demonstrator is one more explorer."""
+        self.successes.observe(episodes)
         self.behaviour.see(episodes)
 
     def train_others(self, is_round_over: bool) -> None:
@@ -160,14 +161,19 @@ class Decoupling(Method):
             if memory is not None:
                 memory.forget()
 
-    def _give_to_exploiter(self, rollout: Rollout, is_own: np.ndarray) -> None:
-        """By default an on-policy exploiter trains on its own steps, as the stock algorithm would."""
-        correction = self.config.correction
-        if correction == "auto":
-            correction = "selective" if self.config.exploiter_share == 0 else OWN_STEPS
-        is_scripted = rollout.is_scripted | ~is_own if correction == OWN_STEPS else rollout.is_scripted
-        self.latest = replace(rollout, correction=correction, is_scripted=is_scripted)
+    def _give_to_exploiter(self, rollout: Rollout, roles: list[tuple[Role, ...]]) -> None:
+        """By default an on-policy exploiter learns from the episodes that it had to itself, as it would alone."""
+        correction, is_left_out = self.config.correction, rollout.is_left_out
+        if correction == "auto" and self.config.exploiter_share == 0:
+            correction = "selective"
+        elif correction == "auto" and self.exploiter.is_on_policy:
+            # After an extended action, its own steps are in states that it would never reach, and swamp the others.
+            is_left_out = ~np.array([[role.is_exploiters_own for role in step] for step in roles])
+            correction = "unbiased"
+        self.latest = replace(rollout, correction=correction, is_left_out=is_left_out)
         self.exploiter.observe(self.latest)
+        if self.successes.is_on_trial and is_left_out.any():  # its scales must fit the successes that it copies
+            self.exploiter.count(chosen_steps(rollout.steps, is_left_out))
 
     def _give_to_explorer(self, rollout: Rollout, is_own: np.ndarray) -> None:
         rollout = replace(rollout, correction="vtrace" if self.behaviour.is_mixed else None)
@@ -247,7 +253,7 @@ class Decoupling(Method):
             "intrinsic_reward": runner and runner.name,
             "intrinsic_coef": weights.intrinsic,
             "extrinsic_coef": weights.extrinsic,
-            "correction": self.latest and self.latest.correction,
+            "correction": config.correction,
             "scale_inputs": "by running statistics" if self.exploiter.network.input_scaling else "none",
             **self.scheduler.chosen(),
         }

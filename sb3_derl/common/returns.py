@@ -93,16 +93,6 @@ def unbiased(
     return Targets(advantages, values + corrections, weights, np.ones_like(advantages))
 
 
-def own_steps(
-    errors: np.ndarray, values: np.ndarray, traces: np.ndarray, rho: np.ndarray, is_anothers: np.ndarray
-) -> Targets:
-    """Only the steps whose actions the learner drew itself count, and a trace ends at any other."""
-    targets = unbiased(errors, values, traces, np.where(is_anothers, 0, rho), is_anothers)
-    return targets._replace(value_weights=(~is_anothers).astype(np.float32))
-
-
-#: What ``correction="auto"`` stands for where the exploiter acts.
-OWN_STEPS = "own steps"
 CORRECTIONS: dict[str, Correction] = {
     "importance": importance,
     "truncated": truncated,

@@ -38,6 +38,7 @@ class Rollout:
     :param log_probs: what whoever chose each action gave it.
     :param episode_starts: whether each step is the first of its episode.
     :param is_scripted: whether a strategy fixed the action, so that no other could have been drawn.
+    :param is_left_out: whether an on-policy learner must not train on the step. A return ends before such a one.
     :param correction: the name of the correction for steps that another policy took.
     :param states: before each step, and before any reset for a new episode.
     :param next_states: after each step.
@@ -48,6 +49,7 @@ class Rollout:
     log_probs: np.ndarray
     episode_starts: np.ndarray
     is_scripted: np.ndarray
+    is_left_out: np.ndarray
     correction: str | None = None
     states: States = field(default_factory=dict)
     next_states: States = field(default_factory=dict)
@@ -88,7 +90,7 @@ class Rollout:
 def _map(function: Callable[..., Any], *rollouts: Rollout) -> Rollout:
     """Apply ``function`` to each array with the axes ``[steps, n_envs]``, of all ``rollouts`` at once."""
     steps = (each(function, *fields) for fields in zip(*(vars(own.steps).values() for own in rollouts), strict=True))
-    names = ("log_probs", "episode_starts", "is_scripted", "states", "next_states")
+    names = ("log_probs", "episode_starts", "is_scripted", "is_left_out", "states", "next_states")
     others = {name: each(function, *(vars(own)[name] for own in rollouts)) for name in names}
     return replace(rollouts[-1], steps=Transitions(*steps), **others)
 

@@ -12,7 +12,7 @@ from sb3_derl.common.arrays import Observations, leaves
 from sb3_derl.data.episodes import Episode
 
 #: The exploiter's usual returns are those of its last so many episodes. With fewer than the least, nothing is rare.
-USUAL_EPISODES, LEAST_EPISODES = 40, 10
+USUAL_EPISODES, LEAST_EPISODES = 40, 3
 #: Outside a trial, so many best episodes are kept.
 N_BEST = 16
 #: In a trial the newest successes are kept, up to so many episodes, steps and bytes.
@@ -23,6 +23,10 @@ LESSONS_FOR_A_STEP, MOST_LESSONS = 10, 1000
 MEASURED_EPISODES, MEASURED_SUCCESSES = 100, 20
 #: This share of them will do where it earns less than it did before the trial.
 HASTE = 0.25
+#: An outlier lies so many interquartile ranges above the upper quartile: Tukey's far fence, and a farther one.
+FENCE, FARTHER_FENCE = 3, 10
+#: The quartiles of fewer returns than this may be close by chance.
+SURE_EPISODES = 10
 _MOST_RETURNS = 30_000
 _ROUNDING = 1e-6
 
@@ -54,7 +58,6 @@ class _Luck(NamedTuple):
     returns: list[float]
     usual_return: float
     upper_before: float
-    least_success: float
     episodes: int
     mean_return: float
 
@@ -108,15 +111,18 @@ class Successes:
         least = self._least_return
         return sum(task_return < least for task_return in self._recent) / len(self._recent)
 
-    def observe(self, ended: list[Episode], exploiter_acts: bool = True) -> None:
-        """If the exploiter never acts, the explorer's episodes stand for its own."""
+    def observe(self, ended: list[Episode], exploiter_acts: bool = True, is_learning: bool = False) -> None:
+        """:param exploiter_acts: if not, the explorer's episodes stand for its own.
+        :param is_learning: whether its own episodes still teach it. Copying would then hold it to its past.
+        """
         for episode in ended:
             if episode.role.is_exploiters_own or not exploiter_acts:
                 self._observe_own(episode.task_return)
             if self._is_wanted(episode.task_return):
                 self._keep(episode)
         if ended and self.episodes and len(self._recent) >= LEAST_EPISODES:
-            self._look_for_an_outlier()
+            is_reluctant = not self.is_on_trial and (is_learning or len(self._recent) < SURE_EPISODES)
+            self._look_for_an_outlier(FARTHER_FENCE if is_reluctant else FENCE)
 
     def _is_wanted(self, task_return: float) -> bool:
         if self._luck and self._luck.explains(task_return):
@@ -151,11 +157,11 @@ class Successes:
         self.lessons = min(self.lessons + LESSONS_FOR_A_STEP * n_steps, MOST_LESSONS)
         self._waited = 0
 
-    def _look_for_an_outlier(self) -> None:
-        """By Tukey's far fence. Once the best is none, the usual return rests until the trial ends."""
+    def _look_for_an_outlier(self, fence: float) -> None:
+        """Once the best is none, the usual return rests until the trial ends."""
         recent = sorted(self._recent)
         lower, median, upper = (recent[quarters * len(recent) // 4] for quarters in (1, 2, 3))
-        if self.best_return <= upper + 3 * (upper - lower) + _ROUNDING * abs(upper):
+        if self.best_return <= upper + fence * (upper - lower) + _ROUNDING * abs(upper):
             return
         self._usual_return = median
         if not self.is_on_trial:
@@ -171,35 +177,46 @@ class Successes:
         self._waited += 1
         if not self.is_on_trial:
             self._review_luck()
+        elif self._has_outgrown_the_trial():
+            self._end_trial(self.episodes)
         elif task_return >= self._least_return:
             self._judge_trial()
         elif not self.lessons and self._waited > USUAL_EPISODES:
             self._end_trial([])  # nobody can repeat them
 
+    def _has_outgrown_the_trial(self) -> bool:
+        """Whether nine in ten of its recent returns beat those before the trial, and so show it the way themselves."""
+        upper_before = self._before[1]
+        return sum(task_return > upper_before for task_return in self._recent) >= 0.9 * USUAL_EPISODES
+
     def _judge_trial(self) -> None:
-        """End it if its last third had no more successes than the third before."""
+        """End it if the rate of success has stopped rising."""
         third = len(self._returns) // 3
         if third < HASTE * MEASURED_EPISODES:
             return
-        returns = np.array(self._returns)[-2 * third :].reshape(2, third)
-        earlier, later = np.count_nonzero(returns >= self._least_return, axis=1)
+        thirds = np.array(self._returns)[-3 * third :].reshape(3, third)
+        first, middle, last = np.count_nonzero(thirds >= self._least_return, axis=1)
+        returns = thirds[1:]
         mean_before, upper_before = self._before
-        share = HASTE if returns.mean() < mean_before else 1
-        if later > earlier or later < share * MEASURED_SUCCESSES or third < share * MEASURED_EPISODES:
+        pays, is_usual = returns.mean() >= mean_before, last > third / 2
+        share = 1 if pays else HASTE
+        # New layouts are learned slowly, so a dip must not end a trial that pays and has far to go.
+        earlier = (first + middle) / 2 if pays and not is_usual else middle
+        if last > earlier or last < share * MEASURED_SUCCESSES or third < share * MEASURED_EPISODES:
             return
-        if later > third / 2:
+        if is_usual:
             self._end_trial(self.episodes)
             return
         seen = sorted({*self._returns, self.best_return, *(self._luck.returns if self._luck else ())})
-        self._luck = _Luck(
-            seen, self._usual_return, upper_before, self._least_return, returns.size, float(returns.mean())
-        )
+        self._luck = _Luck(seen, self._usual_return, upper_before, returns.size, float(returns.mean()))
         self._end_trial([])
 
     def _review_luck(self) -> None:
-        """If the exploiter has lost those returns, and does worse without them, they were no luck."""
-        if self._luck and len(self._returns) >= self._luck.episodes:
-            if max(self._returns) < self._luck.least_success and np.mean(self._returns) < self._luck.mean_return:
+        """If copying raised its mean return, and it loses half of that by itself, the successes were no luck."""
+        luck = self._luck
+        if luck and len(self._returns) >= HASTE * luck.episodes:
+            raised_by = luck.mean_return - luck.usual_return
+            if raised_by > 0 and np.mean(self._returns) < luck.mean_return - raised_by / 2:
                 self._luck = None
             self._returns.clear()
 

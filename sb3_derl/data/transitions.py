@@ -38,6 +38,12 @@ def take_steps(transitions: Transitions, steps: Any) -> Transitions:
     return Transitions(*(take(field, steps) for field in vars(transitions).values()))
 
 
+def chosen_steps(transitions: Transitions, is_chosen: np.ndarray) -> Transitions:
+    """Those where ``is_chosen[step, env]``. Unless that is all, they come as the steps of one environment."""
+    steps, envs = np.nonzero(is_chosen)
+    return transitions if is_chosen.all() else take_steps(transitions, (steps[:, None], envs[:, None]))
+
+
 def join_steps(parts: Sequence[Transitions]) -> Transitions:
     if len(parts) == 1:
         return parts[0]

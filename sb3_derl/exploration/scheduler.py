@@ -23,8 +23,10 @@ MOST_SHARE = 0.75
 ENOUGH_NEW = 0.02
 #: The exploiter's level and spread are those of its last so many returns.
 RECENT_EPISODES = 40
-#: Its level has risen if it did by this share of the spread. Until it has had so many episodes, that is taken on trust.
-LEAST_RISE, EPISODES_ON_TRUST = 0.25, 120
+#: Its level has moved if it did by this share of the spread.
+LEAST_MOVE = 0.25
+#: Returns that vary while their level has not moved may be noise. They count this much as something to learn from.
+MAYBE_NOISE = 0.6
 #: Its returns still vary if their spread is this share of all that its level has risen.
 LEAST_SPREAD = 0.1
 #: The ways to explore. Each gets episodes in proportion to a power of the bonus that it has lately earned a step.
@@ -95,7 +97,7 @@ class Scheduler:
             while self._checkpoints[1].steps <= steps / 4:
                 self._checkpoints.popleft()
             self._novelty = min((1 - self._at(1 / 4).discoveries / discoveries) / ENOUGH_NEW, 1) if discoveries else 1.0
-            self.exploring_share = LEAST_SHARE + (MOST_SHARE - LEAST_SHARE) * self._novelty * (not self._is_learning())
+            self.exploring_share = LEAST_SHARE + (MOST_SHARE - LEAST_SHARE) * self._novelty * (1 - self.learning())
 
     def _at(self, share_of_the_run: float) -> _Moment:
         steps = share_of_the_run * self._checkpoints[-1].steps
@@ -110,17 +112,18 @@ class Scheduler:
         low, median, high = returns[len(returns) // 10], returns[len(returns) // 2], returns[-1 - len(returns) // 10]
         return (low + median + high) / 3, high - low
 
-    def _is_learning(self) -> bool:
-        """Whether the exploiter's own episodes still have something to teach it.
+    def learning(self) -> float:
+        """From 0 to 1, whether the exploiter's own episodes still have something to teach it.
 
         A rise alone would be a vicious circle, since a learner that shows none would get too few episodes to show one.
         """
         level, spread = self._level_and_spread()
         gain = level - self._first_level
-        has_gained = gain > LEAST_RISE * spread or self._episodes < EPISODES_ON_TRUST
         varies = spread > max(LEAST_SPREAD * gain, _ROUNDING * abs(level))
         is_rising = level - self._at(2 / 3).level > max(spread / 2, _ROUNDING * abs(level))
-        return (has_gained and varies) or is_rising
+        if is_rising or (varies and abs(gain) > LEAST_MOVE * spread):
+            return 1.0
+        return MAYBE_NOISE if varies else 0.0
 
     def choose(self, rng: np.random.Generator) -> Role:
         """Who acts in an episode that is about to begin."""

@@ -21,7 +21,7 @@ from sb3_derl.common.limit import Limit
 from sb3_derl.common.masks import split_masks
 from sb3_derl.common.randomness import LOCK, Randomness
 from sb3_derl.data.rollout import Rollout, Sequences
-from sb3_derl.data.transitions import Transitions
+from sb3_derl.data.transitions import Transitions, chosen_steps
 from sb3_derl.learning.config import LearnerConfig, stock_defaults
 from sb3_derl.learning.distributions import kl
 from sb3_derl.learning.networks.base import Inputs, Network
@@ -78,8 +78,8 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
         self.terms: list[LossTerm] = []
         #: How firmly a guide holds its policy, from 0 to 1.
         self.guide_weight = 0.0
-        #: Each takes gradient steps of its own after an update.
-        self.teachers: list[Callable[[Learner], None]] = []
+        #: Takes gradient steps of its own after an update.
+        self.teacher: Callable[[Learner], None] | None = None
         #: The latest losses, by their names in the log.
         self.losses: dict[str, th.Tensor | float] = {}
         self.reward_limit = Limit()
@@ -177,7 +177,8 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
     def observe(self, rollout: Rollout) -> None:
         """Take in the next steps."""
         self.steps_observed += len(rollout.log_probs)
-        self.count(rollout.steps)
+        if not rollout.is_left_out.all():
+            self.count(chosen_steps(rollout.steps, ~rollout.is_left_out))
 
     def count(self, steps: Transitions) -> None:
         """Take steps into the running scales."""
@@ -221,8 +222,8 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
             self.network.prepare()
             try:
                 self.update(**arguments)
-                for teach in self.teachers:
-                    teach(self)
+                if self.teacher:
+                    self.teacher(self)
             finally:
                 self.network.set_training(False)
                 if self.network.input_scaling:

@@ -14,16 +14,7 @@ from stable_baselines3.common.utils import explained_variance
 
 from sb3_derl.common.arrays import as_array, flatten
 from sb3_derl.common.randomness import Randomness
-from sb3_derl.common.returns import (
-    CORRECTIONS,
-    OWN_STEPS,
-    Targets,
-    lifted_weights,
-    own_steps,
-    ratios,
-    td_errors,
-    uncorrected,
-)
+from sb3_derl.common.returns import CORRECTIONS, Targets, lifted_weights, ratios, td_errors, uncorrected
 from sb3_derl.common.spaces import nbytes
 from sb3_derl.data.rollout import Rollout, Sequences, join_rollouts
 from sb3_derl.learning import losses
@@ -50,6 +41,7 @@ class Batch(NamedTuple):
     returns: np.ndarray
     policy_weights: np.ndarray
     value_weights: np.ndarray
+    is_left_out: np.ndarray
 
 
 class RolloutObserver(Protocol):
@@ -121,6 +113,7 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
             returns=returns,
             policy_weights=targets.policy_weights.ravel(),
             value_weights=value_weights,
+            is_left_out=rollout.is_left_out.ravel(),
         )
         self._correction = rollout.correction
         self.latest = batch._replace(sequences=Sequences(None))
@@ -142,7 +135,9 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
         next_values[is_cut] = network.state_values(rollout.successors(is_cut))
 
         rho = ratios(log_probs.reshape(is_cut.shape) - rollout.log_probs)
-        return self.targets(rollout, values, next_values, rho), flatten(values), log_probs
+        counts = ~rollout.is_left_out
+        targets = self.targets(rollout, values, next_values, rho * counts)
+        return targets._replace(value_weights=targets.value_weights * counts), flatten(values), log_probs
 
     def _evaluate_in_parts(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
         """Each step's value and log-probability. As floats, a whole rollout of pictures would take too much memory."""
@@ -175,8 +170,7 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
         traces = np.float32(self.config.gamma * self.config.gae_lambda) * ~steps.dones
         if rollout.correction is None:
             return uncorrected(errors, values[..., 0], traces)
-        correct = own_steps if rollout.correction == OWN_STEPS else CORRECTIONS[rollout.correction]
-        return correct(errors, values[..., 0], traces, rho, rollout.is_scripted)
+        return CORRECTIONS[rollout.correction](errors, values[..., 0], traces, rho, rollout.is_scripted)
 
     def _move_value_bias(self, errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Add the error that all states share to the value head's bias, and return it.
@@ -202,8 +196,8 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
         first_rows = (first_steps[:, None] * n_envs + np.arange(n_envs)).ravel()
         first_rows = first_rows[np.random.permutation(len(first_rows))]
         count = batch_size // length
-        if rollout.correction == OWN_STEPS:
-            first_rows = first_rows[whole.value_weights[first_rows + offsets, 0].any(axis=0)]
+        if whole.is_left_out.any():
+            first_rows = first_rows[~whole.is_left_out[first_rows + offsets].all(axis=0)]
             # The number left varies, so they are shared out evenly: a last batch of a few steps would be mostly noise.
             count = math.ceil(len(first_rows) / math.ceil(len(first_rows) / count)) if len(first_rows) else count
         for start in range(0, len(first_rows), count):
@@ -213,7 +207,7 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
     def weighted_advantages(self, batch: Batch) -> th.Tensor:
         """The advantages, normalised as the settings say, times the weights of the off-policy correction."""
         advantages, weights = batch.advantages, batch.policy_weights
-        counted = advantages[batch.value_weights[:, 0] > 0] if self._correction == OWN_STEPS else advantages
+        counted = advantages[~batch.is_left_out]
         if self.config.normalize_advantage and len(counted) > 1:
             mean = counted.sum() / len(counted)
             spread = np.sqrt((counted - mean).dot(counted - mean) / (len(counted) - 1))
@@ -227,7 +221,7 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
         loss = losses.value_loss(values, network.tensor(batch.returns), network.tensor(batch.value_weights))
         # As in SB3, it is logged in the reward's units, and as a mean over the steps that count.
         if n_counted := np.count_nonzero(batch.value_weights):
-            self.losses["value_loss"] = loss.item() * len(values) / n_counted
+            self.losses["value_loss"] = loss.detach() * (len(values) / n_counted)
         return loss / network.popart.scale**2
 
     def state_values(self, sequences: Sequences) -> np.ndarray:

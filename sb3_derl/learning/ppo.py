@@ -24,7 +24,7 @@ class PPOLearner(OnPolicyLearner[PPOConfig]):
         clip_range = config.clip_range(self.progress_remaining)
         rollout = self.take_rollout()
         whole = self.make_batch(rollout)
-        if not whole.value_weights.any():  # none of the steps was its own
+        if whole.is_left_out.all():
             return None
 
         network.set_training(True)

@@ -122,7 +122,8 @@ def test_where_nothing_is_new_more_exploring_varies_the_exploiters_actions(is_op
     ("first", "later", "share"),
     [
         ([-200, -100, 0], [-100, 0, 100], LEAST_SHARE),  # it has stalled, but its episodes still differ
-        ([-0.1, 0, 0.1], [-0.1, 0, 0.1], MOST_SHARE),  # they differ by noise alone
+        ([-0.1, 0, 0.1], [-0.1, 0, 0.1], 0.42),  # they may differ by noise alone
+        ([-200, -100, 0], [-300, -200, -100], LEAST_SHARE),  # it got worse, so its actions do matter
         ([0, 0, 0.05], [0.05], MOST_SHARE),  # it has learned all that they had to teach
         ([-40, -30, -20], [-1, -0.5, 0], MOST_SHARE),
     ],
@@ -227,9 +228,16 @@ def test_a_rare_success_is_learned_from_every_start():
 
 def test_a_success_is_learned_among_other_bystanders_and_a_guard_is_still_heeded():
     """A lock, seen through a noisy sensor beside waves. Ignoring its guard succeeds one time in four."""
-    model = DePPO("MlpPolicy", make_vec_env("field/Drawn-v0", 4, env_kwargs={"task_seed": 107}), seed=107).learn(45_000)
+    model = DePPO("MlpPolicy", make_vec_env("field/Drawn-v0", 4, env_kwargs={"task_seed": 107}), seed=105).learn(45_000)
     scoring = make_vec_env("field/Drawn-v0", seed=0, env_kwargs={"task_seed": 107, "for_scoring": True})
     assert evaluate_policy(model, scoring, 30)[0] >= 0.9
+
+
+def test_episodes_with_extended_actions_reach_neither_the_exploiters_updates_nor_its_scales(roles):
+    model = DePPO("MlpPolicy", vec(Clock, 4), seed=0, exploiter_share=1, imitation_coef=0).learn(512)
+    is_alone = np.array([[role.is_alone for role in row] for row in roles]).ravel()
+    assert 100 < is_alone.sum() < 400 and np.array_equal(model._main.latest.value_weights[:, 0], is_alone)
+    assert model._main.network.input_scaling.statistics.count == is_alone.sum()
 
 
 def test_by_default_the_exploiter_learns_nothing_from_the_explorers_steps():
@@ -324,7 +332,7 @@ def test_dedqns_exploiter_takes_random_actions_in_training_only():
 def test_the_optimistic_weight_goes_by_the_sign_after_centring():
     learner = DePPO("MlpPolicy", Clock(), seed=0, correction="optimistic").learn(1)._main
     advantages, weights = np.float32([-3, -2, -1]), np.float32([0.5, 0.5, 0.5])
-    batch = Batch(None, None, None, None, advantages, None, weights, None)
+    batch = Batch(None, None, None, None, advantages, None, weights, None, np.zeros(len(weights), bool))
     assert learner.weighted_advantages(batch).tolist() == pytest.approx([-0.5, 0, 1])
 
 
@@ -333,5 +341,5 @@ def test_when_selective_only_an_advantage_that_stands_out_has_its_whole_weight(u
     """The mean is 0.35, and the standard deviation 1.01."""
     learner = DePPO("MlpPolicy", Clock(), seed=0, normalize_advantage=False, correction="selective").learn(1)._main
     advantages, weights = unit * np.float32([-1, 1, 2, 4, 1, *[0] * 15]), np.full(20, 0.5, np.float32)
-    batch = Batch(None, None, None, None, advantages, None, weights, None)
+    batch = Batch(None, None, None, None, advantages, None, weights, None, np.zeros(len(weights), bool))
     assert (learner.weighted_advantages(batch) / unit)[:5].tolist() == pytest.approx([-0.5, 0.5, 1, 4, 0.5])

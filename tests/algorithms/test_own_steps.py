@@ -18,7 +18,7 @@ def numbered_steps(rng, wrap):
     following = np.where(dones, -numbers, numbers + N_ENVS)
     zeros, never = np.zeros(numbers.shape), np.zeros_like(dones)
     steps = Transitions(wrap(numbers), numbers, wrap(following), zeros, never, dones)
-    return Rollout(steps, zeros, np.roll(dones, 1, axis=0), never)
+    return Rollout(steps, zeros, np.roll(dones, 1, axis=0), never, never)
 
 
 @pytest.mark.parametrize("wrap", [lambda x: x, lambda x: {"a": x[..., None], "b": x}], ids=["array", "dict"])

@@ -56,11 +56,36 @@ def test_one_odd_return_is_dropped_and_hides_no_later_success():
     assert kept(after([], [1], successes)) == [1] and successes.is_on_trial
 
 
+@pytest.mark.parametrize(("best", "is_rare"), [(229, False), (231, True)])
+def test_while_the_exploiter_learns_by_itself_it_takes_ten_ranges(best, is_rare):
+    successes = after(np.arange(40))
+    successes.observe([episode(best, is_own=False)], is_learning=True)
+    assert successes.is_on_trial == is_rare
+
+
+@pytest.mark.parametrize(("own", "is_rare"), [([0, 0], False), ([0, 0, 0], True), ([0, 0.05, 0.1], False)])
+def test_a_few_returns_will_do_if_they_are_alike(own, is_rare):
+    assert after(own, [1]).is_on_trial == is_rare
+
+
+def at_rates(chances):
+    return np.diff(np.cumsum(chances).astype(int))
+
+
 def test_a_trial_goes_on_while_the_rate_of_success_rises_and_ends_when_it_is_steady():
-    chances = np.linspace(0, 1, 600)
-    successes = after(np.diff(np.cumsum(chances).astype(int)), successes=after([0] * 40, [1]))
+    successes = after(at_rates(np.linspace(0, 0.8, 600)), successes=after([0] * 40, [1]))
     assert successes.is_on_trial
-    assert not after([1] * 2000, successes=successes).is_on_trial and kept(successes) == [1] * 16
+    assert not after([0, 1, 1, 1, 1] * 400, successes=successes).is_on_trial and kept(successes) == [1] * 16
+
+
+def test_a_dip_does_not_end_a_trial_that_pays_and_has_far_to_go():
+    assert after(at_rates(np.repeat([0.1, 0.3, 0.25], 200)), successes=after([0] * 40, [1])).is_on_trial
+
+
+@pytest.mark.parametrize(("count", "goes_on"), [(35, True), (36, False)])
+def test_a_trial_ends_once_nearly_all_returns_beat_those_before_it(count, goes_on):
+    """None of them is a success."""
+    assert after(np.linspace(0.01, 0.49, count), successes=after([0] * 40, [1])).is_on_trial == goes_on
 
 
 @pytest.mark.parametrize(("without_copying", "is_luck"), [(1.0, True), (0.2, False)])
@@ -70,6 +95,12 @@ def test_a_return_that_stays_rare_is_luck_unless_the_exploiter_does_worse_withou
     assert not successes.is_on_trial
     assert after([without_copying] * 2000, [10], successes).is_on_trial != is_luck
     assert after([], [30], successes).is_on_trial
+
+
+def test_successes_that_become_half_as_common_without_copying_are_tried_again():
+    successes = after([0, 0, 0, 1] * 80, successes=after([0] * 40, [1]))
+    assert not after([0, 0, 0, 1] * 100, successes=successes).is_on_trial
+    assert after(([0] * 19 + [1]) * 10, successes=successes).is_on_trial
 
 
 @pytest.mark.parametrize(("before", "goes_on"), [(1.0, False), (0.2, True)])

@@ -36,7 +36,7 @@ SHARED = {"learning_rate": 0.01, "n_steps": 8, "gamma": 0.9, "gae_lambda": 0.8, 
 
 def rollout_of(steps, log_probs, correction):
     starts = np.concatenate([np.zeros_like(steps.dones[:1]), steps.dones[:-1]])
-    return Rollout(steps, log_probs, starts, np.zeros_like(starts), correction)
+    return Rollout(steps, log_probs, starts, np.zeros_like(starts), np.zeros_like(starts), correction)
 
 
 class Mirror(BaseCallback):
