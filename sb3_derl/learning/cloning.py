@@ -3,13 +3,14 @@
 import numpy as np
 import torch as th
 
-from sb3_derl.common.arrays import flatten, join, take
+from sb3_derl.common.arrays import flatten, join, leaves, take
 from sb3_derl.common.fast.adam import GradientStep
 from sb3_derl.data.rollout import Sequences
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.data.transitions import Transitions
 from sb3_derl.learning.learner import Learner
 from sb3_derl.learning.scaling.inputs import InputLayer
+from sb3_derl.learning.self_imitation import DETOUR_WEIGHT, detours
 
 #: It takes a gradient step for each step of the episodes, within these limits.
 FEWEST_STEPS, MOST_STEPS = 3_000, 10_000
@@ -30,10 +31,12 @@ def clone(learner: Learner, episodes: list[Transitions], view: StorageView) -> N
     actions = join([flatten(episode.actions) for episode in episodes])
     by_episode = np.split(np.arange(len(actions)), np.cumsum([len(episode.actions) for episode in episodes])[:-1])
     is_first = np.isin(np.arange(len(actions)), [rows[0] for rows in by_episode])
+    # A clone of a demonstrator that often idles would, acting greedily, idle for ever.
+    totals = np.where(np.concatenate([_is_on_a_loop(episode) for episode in episodes]), DETOUR_WEIGHT, 1).cumsum()
 
     def draw() -> np.ndarray:
         if not network.is_recurrent:
-            return rng.integers(len(actions), size=BATCH_SIZE)
+            return totals.searchsorted(rng.uniform(0, totals[-1], BATCH_SIZE))
         count = -(-BATCH_SIZE * len(episodes) // len(actions))  # memory needs whole episodes
         return np.concatenate([by_episode[index] for index in rng.permutation(len(episodes))[:count]])
 
@@ -54,6 +57,11 @@ def clone(learner: Learner, episodes: list[Transitions], view: StorageView) -> N
             size = sum(_size(layer, spares_the_largest=share < 0.5) for layer in first_layers)
             descend(optimizer, loss + LASSO / max(len(actions), _FEWEST_COUNTED) * size)
     learner.end_cloning()
+
+
+def _is_on_a_loop(episode: Transitions) -> np.ndarray:
+    """Whole observations are compared, with any bystanders, so that the last wait at a red light is no loop."""
+    return detours([tuple(part.tobytes() for part in step) for step in zip(*leaves(episode.observations), strict=True)])
 
 
 def _size(layer: InputLayer, spares_the_largest: bool) -> th.Tensor:

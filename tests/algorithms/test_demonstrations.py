@@ -294,3 +294,22 @@ def test_a_dataset_of_minaris_own_collector_by_object_id_and_folder(in_tmp_path,
     assert train({"policy": "sb3_derl_envs.demonstrators.scripted", "episodes": 1}) == 0
     assert DeSAC.load("logs/desac/Push-v0_4/Push-v0")._method.head_start.demonstrations[0].rewards[-1] == 0
     assert train("push/other-v0") == 1 and "no local Minari dataset" in capsys.readouterr().err
+
+
+def on_a_road(places, actions):
+    never = np.zeros(len(actions), bool)
+    steps = {"actions": np.array(actions), "rewards": np.ones(len(actions)), "terminations": never}
+    return {"observations": np.float32(places)[:, None], "truncations": never, **steps}
+
+
+@pytest.mark.parametrize("cls", [DePPO, DeDQN])
+def test_idling_is_not_cloned_but_a_wait_for_something_seen_is(cls):
+    """It idles twice at 110 before it goes on. At 120 it waits until that shows as 130."""
+    episode = on_a_road([110, 110, 110, 120, 120, 130, 140], [0, 0, 1, 0, 0, 1])
+    model = cls("MlpPolicy", Echo(), seed=0).add_demonstrations([episode] * 20)
+    assert model.predict(np.float32([[110], [120], [130]]), deterministic=True)[0].tolist() == [1, 0, 1]
+
+
+def test_demonstrations_never_stand_for_the_returns_of_an_exploiter_that_does_not_act():
+    model = DePPO("MlpPolicy", Echo(), seed=0, exploiter_share=0).add_demonstrations(right(Echo()))
+    assert not len(model._method.successes.state_dict()["recent"])
