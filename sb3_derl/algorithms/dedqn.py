@@ -15,26 +15,26 @@ from sb3_derl.common.settings import names_mistakes
 from sb3_derl.learning.dqn import DQNLearner
 from sb3_derl.rewards.registry import RewardChoice
 
-_N_STEPS = 5
+_N_STEPS, _UNCUT_N_STEPS = 20, 5
 _ACTION_GAP_COEF = 0.8
 _TRAIN_FREQ = 5
 _BLOCK = 4  # updates that are made together, which takes less time
-_TAU = 0.1
+_TAU = 0.4
 _TARGET_UPDATE_INTERVAL = 200
 
 
 class DeDQN(ReplayingAlgorithm):
     """A DQN exploiter learns from a replay of the explorer's steps.
 
-    :param tau: how far the target network moves toward the online one in an update. ``"auto"`` is 0.1, or 1, as in
+    :param tau: how far the target network moves toward the online one in an update. ``"auto"`` is 0.4, or 1, as in
         DQN, if you give ``target_update_interval``.
     :param train_freq: the vector steps between updates, or a pair such as ``(1, "episode")``. ``"auto"`` is 20, or 5 if
         you give ``gradient_steps``.
     :param gradient_steps: the gradient steps in one update. -1 takes one for each new step. ``"auto"`` is 4, or 1, as
         in DQN, if you give ``train_freq``.
     :param target_update_interval: the steps between two updates of the target network. ``"auto"`` is 200.
-    :param n_steps: the length of a return. ``"auto"`` is 5. A number gives DQN's own targets: it turns
-        ``cut_returns="auto"`` from true to false, and ``action_gap_coef="auto"`` from 0.8 to 0. A
+    :param n_steps: the length of a return. ``"auto"`` is 20, or 5 with ``cut_returns=False``. A number gives DQN's own
+        targets: it turns ``cut_returns="auto"`` from true to false, and ``action_gap_coef="auto"`` from 0.8 to 0. A
         ``replay_buffer_class`` does the second too.
     """
 
@@ -49,7 +49,7 @@ class DeDQN(ReplayingAlgorithm):
         learning_rate: float | Schedule | str = "auto",
         buffer_size: int = 100_000,
         learning_starts: int = 100,
-        batch_size: int = 256,
+        batch_size: int = 128,
         tau: float | str = "auto",
         gamma: float = 0.99,
         train_freq: int | tuple[int, str] | str = "auto",
@@ -109,7 +109,7 @@ class DeDQN(ReplayingAlgorithm):
         if action_gap_coef == "auto":
             action_gap_coef = _ACTION_GAP_COEF if n_steps == "auto" and replay_buffer_class is None else 0.0
         if n_steps == "auto":
-            n_steps = _N_STEPS
+            n_steps = _N_STEPS if cut_returns else _UNCUT_N_STEPS
         super().__init__(locals())
 
     def _check_spaces(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
@@ -119,4 +119,4 @@ class DeDQN(ReplayingAlgorithm):
 
     def _policy_defaults(self) -> dict[str, Any]:
         extractor = extractor_defaults(self._policy_choice, self.observation_space, self.policy_kwargs)
-        return {"activation_fn": NORMED_RELU, **extractor}
+        return {"net_arch": [128, 128], "activation_fn": NORMED_RELU, **extractor}

@@ -15,6 +15,9 @@ from sb3_derl.data.hindsight import ACHIEVED, HORIZON, RELABELLED_SHARE, with_go
 from sb3_derl.data.replay import Replay
 from sb3_derl.data.transitions import Transitions
 
+#: What was greedy long ago may no longer be, so beyond this age a cut return spans at most so many steps.
+RECENT_STEPS, OLD_N_STEPS = 20_000, 3
+
 
 class Shaping(NamedTuple):
     """An explorer's reward is ``extrinsic * reward + intrinsic * (bonus - centre)``.
@@ -94,6 +97,8 @@ class Sampler:
         ahead, counted = chains(buffer, rows, self._n_steps, notes.ends)
         if self._cuts and "is_greedy" in notes.extras:
             counted[:, 1:] &= np.logical_and.accumulate(notes.extras["is_greedy"].take(ahead[:, 1:]), axis=1)
+            ages = (buffer.pos * buffer.n_envs - 1 - rows) % buffer.dones.size
+            counted[ages > RECENT_STEPS, OLD_N_STEPS:] = False
         relabelled = np.flatnonzero(rng.random(len(rows)) < RELABELLED_SHARE) if self._hindsight else rows[:0]
         counted[relabelled, 1:] = False  # the later actions were meant for another goal
         lengths = counted.sum(axis=1)

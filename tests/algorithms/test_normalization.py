@@ -174,8 +174,7 @@ class Resting(gym.ObservationWrapper):
         return np.append(observation, np.float32(Resting.size * self.np_random.normal()))
 
 
-# DeDQN rests at a return near 150 for its first 40,000 steps or so.
-@pytest.mark.parametrize(("cls", "steps"), [(DePPO, 25_000), (DeDQN, 60_000)])
+@pytest.mark.parametrize(("cls", "steps"), [(DePPO, 25_000), (DeDQN, 32_000)])
 def test_an_input_that_rests_and_then_moves_does_no_lasting_harm(cls, steps, monkeypatch):
     def env():
         return make_vec_env("CartPole-v1", 4, seed=0, wrapper_class=Resting)

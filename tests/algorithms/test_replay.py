@@ -8,6 +8,7 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_derl import DeDQN, DeSAC
+from sb3_derl.data import sampling
 from sb3_derl.rewards import IntrinsicReward
 from tests.helpers import ACTION_SPACES, PLAIN, Clock, NextTime, drawn_from, vec
 
@@ -140,3 +141,13 @@ def test_training_on_the_replay_alone(cls):
     model.replay_buffer.add(np.float32([[0]]), np.float32([[1]]), np.zeros(1), np.float32([1]), np.ones(1), [{}])
     model.train(gradient_steps=3, batch_size=4)
     assert model._n_updates == 3
+
+
+@pytest.mark.parametrize("buffer_size", [600, 24])
+def test_an_old_step_has_a_short_return(buffer_size, monkeypatch):
+    """Two environments take 30 steps each, all greedy, and each pays 1. The smaller buffer has wrapped round."""
+    monkeypatch.setattr(sampling, "RECENT_STEPS", 15)
+    settings = {"exploiter_share": 1, "repeat_prob": 0, "exploiter_eps": 0, "gamma": 1, "buffer_size": buffer_size}
+    model = on_a_clock(DeDQN, length=99, **settings).learn(60)
+    returns = learned_returns(model, model.exploiter)
+    assert [returns[time] for time in (20, 21, 22, 23)] == [3, 3, 8, 7]

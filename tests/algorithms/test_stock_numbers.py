@@ -143,10 +143,11 @@ def test_the_explorer_trains_in_a_loop_of_short_calls(cls, settings):
 
 
 class Lock(gym.Env):
-    observation_space, action_space = spaces.Discrete(13), spaces.Discrete(4)
+    action_space = spaces.Discrete(4)
 
-    def __init__(self, code_seed=0):
-        self.code = np.random.default_rng(code_seed).integers(4, size=12)
+    def __init__(self, code_seed=0, length=12):
+        self.observation_space = spaces.Discrete(length + 1)
+        self.code = np.random.default_rng(code_seed).integers(4, size=length)
 
     def reset(self, seed=None, options=None):
         self.entered = 0
@@ -155,7 +156,8 @@ class Lock(gym.Env):
     def step(self, action):
         is_right = bool(action == self.code[self.entered])
         self.entered += is_right
-        return self.entered, float(self.entered == 12), self.entered == 12 or not is_right, False, {}
+        is_open = self.entered == len(self.code)
+        return self.entered, float(is_open), is_open or not is_right, False, {}
 
 
 def test_a_lock_opens_in_short_calls_each_with_a_new_environment():
@@ -169,16 +171,17 @@ def test_a_lock_opens_in_short_calls_each_with_a_new_environment():
 def steps_to_open(model, code_seed):
     for rounds in range(1, 40):
         model.learn(1024, reset_num_timesteps=False)
-        if evaluate_policy(model, make_vec_env(lambda: Lock(code_seed)), 1)[0] == 1:
+        if evaluate_policy(model, make_vec_env(lambda: Lock(code_seed, 20)), 1)[0] == 1:
             return 1024 * rounds
     return np.inf
 
 
 @pytest.mark.parametrize("cls", [DePPO, DeDQN])
 def test_a_task_that_changes_is_learned_about_as_soon_as_by_a_new_model(cls):
-    model = cls("MlpPolicy", make_vec_env(Lock, 4), seed=100)
+    """A change takes 1,500 steps to notice, so the lock must take a new model longer than that."""
+    model = cls("MlpPolicy", make_vec_env(lambda: Lock(0, 20), 4), seed=100)
     by_a_new_model = steps_to_open(model, 0)
-    model.learn(6000, reset_num_timesteps=False).set_env(make_vec_env(lambda: Lock(1), 4))
+    model.learn(6000, reset_num_timesteps=False).set_env(make_vec_env(lambda: Lock(1, 20), 4))
     assert steps_to_open(model, 1) <= 2 * by_a_new_model < np.inf
 
 
