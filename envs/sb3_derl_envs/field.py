@@ -34,6 +34,10 @@ TASKS: dict[str, tuple[str, dict[str, Any]]] = {
     "FarMaze": ("point_maze", {"task": "PointMaze_Medium-v3", "reset_cell": (1, 1), "goal_cell": (6, 6)}),
     "SparseSwingup": ("dm_control", {"domain": "cartpole", "task": "swingup_sparse"}),
     "BallInCup": ("dm_control", {"domain": "ball_in_cup", "task": "catch"}),
+    # Dense
+    "InvertedDoublePendulum": ("robot", {"task": "InvertedDoublePendulum-v5"}),
+    "Hopper": ("robot", {"task": "Hopper-v5"}),
+    "SpaceInvaders": ("min_atar", {"game": "space_invaders"}),
     # Goals
     "BitFlipping": ("goal_task", {"task": "BitFlipping-v0"}),
     "Push": ("goal_task", {"task": "Push-v0"}),
@@ -111,6 +115,12 @@ def classic(task: str, limit: int | None = None, **kwargs: Any) -> gym.Env:
 
 def box2d(task: str, **kwargs: Any) -> gym.Env:
     _needed("Box2D")
+    return classic(task, **kwargs)
+
+
+def robot(task: str, **kwargs: Any) -> gym.Env:
+    _without_a_screen(kwargs)
+    _needed("mujoco")
     return classic(task, **kwargs)
 
 

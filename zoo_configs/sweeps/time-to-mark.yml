@@ -13,6 +13,11 @@ methods:
     hyperparams: {n_envs: 4}
     envs: &discrete [field/CartPole-v0, Acrobot-v1, field/MountainCar-v0, field/LunarLander-v0]
   Tuned PPO: {algo: ppo, tuned: true, envs: *discrete}
+  Exploiter alone:
+    algo: deppo
+    by_default: false
+    hyperparams: {n_envs: 4, intrinsic_reward: null, exploiter_share: 1, repeat_prob: 0, frontier_share: 0, imitation_coef: 0}
+    envs: [field/CartPole-v0, Acrobot-v1, field/LunarLander-v0]
   DeSAC: {algo: desac, envs: &box [field/Pendulum-v0, field/MountainCarContinuous-v0, field/BallInCup-v0]}
   Tuned SAC: {algo: sac, tuned: true, envs: *box}
   SAC: {algo: sac, envs: [field/Pendulum-v0, field/BallInCup-v0]}
