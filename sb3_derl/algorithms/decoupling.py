@@ -115,6 +115,8 @@ class Decoupling(Method):
 
         self.head_start.observe(bonus.size, episodes)
         self.keep(self.head_start.reminders(self.places.version))
+        if unskilled := self.head_start.unskilled_returns():
+            self.successes.look_for_an_outlier(unskilled)
 
         # Explore less while the exploiter's own episodes teach it, and more while they don't and new states turn up.
         self.scheduler.observe(episodes)
@@ -163,17 +165,20 @@ class Decoupling(Method):
 
     def _give_to_exploiter(self, rollout: Rollout, roles: list[tuple[Role, ...]]) -> None:
         """By default an on-policy exploiter learns from the episodes that it had to itself, as it would alone."""
-        correction, is_left_out = self.config.correction, rollout.is_left_out
-        if correction == "auto" and self.config.exploiter_share == 0:
-            correction = "selective"
-        elif correction == "auto" and self.exploiter.is_on_policy:
+        is_left_out = rollout.is_left_out
+        if self.config.correction == "auto" and self.config.exploiter_share != 0 and self.exploiter.is_on_policy:
             # After an extended action, its own steps are in states that it would never reach, and swamp the others.
             is_left_out = ~np.array([[role.is_exploiters_own for role in step] for step in roles])
-            correction = "unbiased"
-        self.latest = replace(rollout, correction=correction, is_left_out=is_left_out)
+        self.latest = replace(rollout, correction=self._correction, is_left_out=is_left_out)
         self.exploiter.observe(self.latest)
         if self.successes.is_on_trial and is_left_out.any():  # its scales must fit the successes that it copies
             self.exploiter.count(chosen_steps(rollout.steps, is_left_out))
+
+    @property
+    def _correction(self) -> str | None:
+        if self.config.correction != "auto":
+            return self.config.correction
+        return "selective" if self.config.exploiter_share == 0 else "unbiased"
 
     def _give_to_explorer(self, rollout: Rollout, is_own: np.ndarray) -> None:
         rollout = replace(rollout, correction="vtrace" if self.behaviour.is_mixed else None)
@@ -253,7 +258,7 @@ class Decoupling(Method):
             "intrinsic_reward": runner and runner.name,
             "intrinsic_coef": weights.intrinsic,
             "extrinsic_coef": weights.extrinsic,
-            "correction": config.correction,
+            "correction": self._correction,
             "scale_inputs": "by running statistics" if self.exploiter.network.input_scaling else "none",
             **self.scheduler.chosen(),
         }

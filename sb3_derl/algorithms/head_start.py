@@ -51,6 +51,7 @@ class HeadStart:
         self._set_demonstrations([])
         # How many of the latest have yet to be compared with the exploiter.
         self._n_unjudged = 0
+        self._is_a_new_clone = False
 
     def _set_demonstrations(self, demonstrations: list[Demonstration]) -> None:
         self.demonstrations = demonstrations
@@ -115,6 +116,16 @@ class HeadStart:
             self._set_replay_share()
             self._judge()
 
+    def unskilled_returns(self) -> list[float]:
+        """Once for each clone, the explorer's returns, which stand for those that the exploiter would have had.
+
+        Among a clone's own returns a success is not rare, so no trial would teach it the starts where it still fails.
+        """
+        if not self._is_a_new_clone or min(len(self._own_returns), len(self._explorers_returns)) < FEWEST_RETURNS:
+            return []
+        self._is_a_new_clone = False
+        return list(self._explorers_returns)
+
     def _judge(self) -> None:
         """A trained policy gives way only to demonstrations that are clearly better."""
         if not self._n_unjudged or len(self._own_returns) < FEWEST_RETURNS:
@@ -136,11 +147,13 @@ class HeadStart:
         clone(learner, episodes, view)
         self.guide.begin([_return_of(own) for own in demonstrations])
         self._own_returns.clear()
+        self._is_a_new_clone = True
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "demonstrations": [tuple(own) for own in self.demonstrations],
             "was_handed_a_policy": self._was_handed_a_policy,
+            "is_a_new_clone": self._is_a_new_clone,
             "n_unjudged": self._n_unjudged,
             "returns": (list(self._own_returns), list(self._explorers_returns)),
             "guide": self.guide.state_dict(),
@@ -151,6 +164,7 @@ class HeadStart:
         self._explorers_returns.extend(state["returns"][1])
         self._set_demonstrations([Demonstration(*own) for own in state["demonstrations"]])
         self._was_handed_a_policy, self._n_unjudged = state["was_handed_a_policy"], state["n_unjudged"]
+        self._is_a_new_clone = state["is_a_new_clone"]
         self.guide.load_state_dict(state["guide"])
 
 

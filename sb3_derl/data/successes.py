@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -120,9 +121,9 @@ class Successes:
                 self._observe_own(episode.task_return)
             if self._is_wanted(episode.task_return):
                 self._keep(episode)
-        if ended and self.episodes and len(self._recent) >= LEAST_EPISODES:
+        if ended:
             is_reluctant = not self.is_on_trial and (is_learning or len(self._recent) < SURE_EPISODES)
-            self._look_for_an_outlier(FARTHER_FENCE if is_reluctant else FENCE)
+            self.look_for_an_outlier(self._recent, FARTHER_FENCE if is_reluctant else FENCE)
 
     def _is_wanted(self, task_return: float) -> bool:
         if self._luck and self._luck.explains(task_return):
@@ -157,9 +158,11 @@ class Successes:
         self.lessons = min(self.lessons + LESSONS_FOR_A_STEP * n_steps, MOST_LESSONS)
         self._waited = 0
 
-    def _look_for_an_outlier(self, fence: float) -> None:
-        """Once the best is none, the usual return rests until the trial ends."""
-        recent = sorted(self._recent)
+    def look_for_an_outlier(self, usual_returns: Collection[float], fence: float = FENCE) -> None:
+        """Begin a trial if the best return is one among these. Once it is none, the usual return rests."""
+        if not self.episodes or len(self._recent) < LEAST_EPISODES:
+            return
+        recent = sorted(usual_returns)
         lower, median, upper = (recent[quarters * len(recent) // 4] for quarters in (1, 2, 3))
         if self.best_return <= upper + fence * (upper - lower) + _ROUNDING * abs(upper):
             return

@@ -40,8 +40,10 @@ def take_steps(transitions: Transitions, steps: Any) -> Transitions:
 
 def chosen_steps(transitions: Transitions, is_chosen: np.ndarray) -> Transitions:
     """Those where ``is_chosen[step, env]``. Unless that is all, they come as the steps of one environment."""
+    if is_chosen.all():
+        return transitions
     steps, envs = np.nonzero(is_chosen)
-    return transitions if is_chosen.all() else take_steps(transitions, (steps[:, None], envs[:, None]))
+    return take_steps(transitions, (steps[:, None], envs[:, None]))
 
 
 def join_steps(parts: Sequence[Transitions]) -> Transitions:

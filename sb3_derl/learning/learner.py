@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -147,6 +147,10 @@ class Learner(ABC, Generic[ConfigT, NetworkT]):
 
         :param advantages: by how much they do, in units of the values' scale.
         """
+
+    def keeping_its_noise(self) -> AbstractContextManager:
+        """Within this, imitation cannot narrow the policy so far that its own updates would try nothing else."""
+        return nullcontext()
 
     def cloning_loss(self, inputs: Inputs, actions: th.Tensor) -> th.Tensor:
         """``-E[log pi(a|s)]``."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -27,6 +28,7 @@ from sb3_derl.learning.networks.recurrent import RecurrentNetwork
 ConfigT = TypeVar("ConfigT", bound=OnPolicyConfig)
 _POPART_RATE = 0.1  # for each rollout
 _MOST_COPIED = 0.95  # an action's probability. Beyond it, the policy's own updates would never try another
+_LEAST_COPIED_STD = 0.7  # of a Gaussian policy's first, for the same reason
 _FEW_STEPS = 16  # a rollout of this many says as much about its own states as about all
 
 
@@ -235,6 +237,17 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
         if not isinstance(self.policy.action_space, spaces.Box):
             log_probs = log_probs.clamp(max=math.log(_MOST_COPIED))
         return losses.self_imitation_loss(log_probs, network.tensor(advantages))
+
+    @contextmanager
+    def keeping_its_noise(self) -> Iterator[None]:
+        log_std = getattr(self.policy, "log_std", None)
+        if log_std is None or not log_std.requires_grad:
+            yield
+            return
+        least = self.policy.log_std_init + math.log(_LEAST_COPIED_STD)
+        # Clamping the parameter would not do: Adam's momentum would carry the narrowing into the next update.
+        with log_std.register_hook(lambda gradient: th.where(log_std > least, gradient, gradient.clamp(max=0))):
+            yield
 
     def restart(self) -> None:
         super().restart()

@@ -1,6 +1,6 @@
 """Self-imitation (Oh et al., 2018) of rare successes, in gradient steps of its own."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from sb3_derl.data.episodes import StateKeys
 from sb3_derl.data.rollout import Sequences
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.data.successes import Success, Successes
+from sb3_derl.learning.input_penalty import InputPenalty
 from sb3_derl.learning.learner import Learner
 
 #: During a trial the exploiter has one lesson, which is a gradient step, for so many environment steps.
@@ -58,8 +59,20 @@ class SelfImitation:
         successes = self._successes
         count, self._owed = min(int(self._owed), successes.lessons), self._owed % 1
         successes.lessons -= count
-        if not self._config.imitation_coef:
+        if not (count and self._config.imitation_coef):
             return
+        penalty: InputPenalty | None = None
+        n_steps = sum(len(episode.actions) for episode in successes.episodes)
+        with learner.keeping_its_noise():
+            for lesson in self._lessons(learner, count):
+                learner.losses["imitation_loss"] = loss = learner.imitation_loss(*lesson)
+                penalty = penalty or InputPenalty(learner.network, loss, n_steps)
+                loss = self._config.imitation_coef * (loss + penalty())
+                learner.descend(learner.optimizers()[0], loss, learner.max_grad_norm)
+
+    def _lessons(self, learner: Learner, count: int) -> Iterator[_Lesson]:
+        """Draw so many, and leave out any with nothing to teach."""
+        successes = self._successes
         studied: dict[int, _Lesson] = {}
         for _ in range(count):
             parts: list[_Lesson] = []
@@ -73,8 +86,7 @@ class SelfImitation:
                     break
             lesson = _joined(parts)
             if lesson.advantages.any():
-                learner.losses["imitation_loss"] = loss = learner.imitation_loss(*lesson)
-                learner.descend(learner.optimizers()[0], self._config.imitation_coef * loss, learner.max_grad_norm)
+                yield lesson
 
     def _study(self, learner: Learner, episode: Success) -> _Lesson:
         """An episode's advantages under the present values. A recurrent policy needs all its steps, in order."""
