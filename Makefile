@@ -1,25 +1,38 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PACKAGE := .venv/.package
 INSTALLED := .venv/.installed
+LOWEST := build/lowest
 
-.PHONY: install demo test lint bench docs
+.PHONY: install demo test test-lowest lint bench docs
 
 install: $(INSTALLED)
 
 # Torch goes first and pinned: left to itself, pip may choose a build with several GB of CUDA.
-$(INSTALLED): setup.py
+$(PACKAGE): setup.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(INSTALLED): $(PACKAGE)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-demo: $(INSTALLED)
+demo: $(PACKAGE)
 	$(BIN)/python examples/demo.py
 
 # The tests start many processes, which must not each compile the package again.
 # A worker keeps to neighbouring tests, which share imports and a fork server, until the other runs out.
 test: $(INSTALLED)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+
+# The core tests, with no extras, on the oldest release of each requirement. That torch may be several GB.
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv psutil pytest pytest-xdist
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable .
+	PYTHONDONTWRITEBYTECODE= $(LOWEST)/bin/pytest --quiet --numprocesses 2 --dist worksteal -m "not extras"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ DOOM = ["opencv-python", "vizdoom>=1.3,<2"]
 FIELD = ["bsuite", "dm_control", "gymnasium[box2d]", "gymnasium-robotics>=1.4", "minatar", "popgym", "shimmy>=2.1"]
 MINARI = ["minari[create,hdf5]>=0.6,<1"]
 RAY = ["ray>=2.61,<3"]
+SALIENCY = ["captum>=0.9,<1"]
 
 setup(
     name="sb3-derl",
@@ -24,26 +25,26 @@ setup(
         "sb3_derl_zoo_configs": ["*.yml", "*/*.yml", "recorded/*.json"],
     },
     install_requires=[
-        "stable-baselines3>=2.9.2,<3",
+        # `make test-lowest` tests these floors. Any with no reason beside it is about as old as NumPy 2.
+        "stable-baselines3>=2.9.2,<3",  # our algorithms mirror its arguments, attributes and files
         "sb3-contrib>=2.9.2,<3",
         "rl_zoo3>=2.9.2,<3",
-        "torch>=2.13,<3",
-        "gymnasium>=1.4,<2",
-        "minigrid>=3.3,<4",
-        "captum>=0.9,<1",
-        "filelock",
-        "joblib>=1.6",
-        "matplotlib",
-        "numpy>=2.4",
+        "torch>=2.8,<3",  # as SB3 asks
+        "gymnasium>=1.0,<2",  # as rl-zoo asks, through Shimmy
+        "minigrid>=3.0,<4",  # the first for that Gymnasium
+        "numpy>=2.0",  # NumPy 1 cannot open the models that earlier versions of this package saved
+        "filelock>=3.12",
+        "joblib>=1.2",
+        "matplotlib>=3.8.4",
         "pandas>=2.2.2",
         "pyyaml>=6",
-        "requests",  # rl_zoo3.enjoy imports it without declaring it
-        "rich",
-        "scipy>=1.17",
-        "tensorboard",
-        "threadpoolctl>=3",
-        "tqdm",
-        "xxhash>=3",
+        "requests>=2.28",  # rl_zoo3.enjoy imports it without declaring it
+        "rich>=13",
+        "scipy>=1.13",
+        "tensorboard>=2.18",
+        "threadpoolctl>=3.5",
+        "tqdm>=4.65",
+        "xxhash>=3.2",
     ],
     extras_require={
         "atari": ATARI,
@@ -52,12 +53,14 @@ setup(
         "field": FIELD,
         "minari": MINARI,
         "ray": RAY,
+        "saliency": SALIENCY,
         "dev": [
             *ATARI,
             *DOOM,
             *FIELD,
             *MINARI,
             *RAY,
+            *SALIENCY,
             "build",
             "mypy",
             "psutil",

@@ -12,7 +12,7 @@ from sb3_derl_envs._base import finite_number, whole_number
 MAX_REPEAT = MAX_NOISY_INPUTS = 100_000
 
 
-class ActionRepeat(gym.wrappers.RepeatAction):
+class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Take each action several times, or until the episode ends, and sum the rewards.
 
     :param env: any environment.
@@ -20,7 +20,19 @@ class ActionRepeat(gym.wrappers.RepeatAction):
     """
 
     def __init__(self, env: gym.Env, num_repeats: int = 4) -> None:
-        super().__init__(env, whole_number("num_repeats", num_repeats, 1, MAX_REPEAT))
+        gym.utils.RecordConstructorArgs.__init__(self, num_repeats=num_repeats)
+        gym.Wrapper.__init__(self, env)
+        self.num_repeats = whole_number("num_repeats", num_repeats, 1, MAX_REPEAT)
+
+    # Gymnasium has a `RepeatAction`, but not in the older releases that we support.
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        rewards = []
+        has_ended = False
+        while len(rewards) < self.num_repeats and not has_ended:
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            rewards.append(float(reward))
+            has_ended = terminated or truncated
+        return observation, sum(rewards), terminated, truncated, info
 
 
 class NoisyInputs(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):

@@ -115,7 +115,7 @@ class Decoupling(Method):
 
         self.head_start.observe(bonus.size, episodes)
         self.keep(self.head_start.reminders(self.places.version))
-        if unskilled := self.head_start.unskilled_returns():
+        if episodes and (unskilled := self.head_start.unskilled_returns(self.successes.is_on_trial)):
             self.successes.look_for_an_outlier(unskilled)
 
         # Explore less while the exploiter's own episodes teach it, and more while they don't and new states turn up.

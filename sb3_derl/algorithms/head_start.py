@@ -116,15 +116,14 @@ class HeadStart:
             self._set_replay_share()
             self._judge()
 
-    def unskilled_returns(self) -> list[float]:
-        """Once for each clone, the explorer's returns, which stand for those that the exploiter would have had.
+    def unskilled_returns(self, is_on_trial: bool) -> list[float]:
+        """Until a new clone has had a trial, the explorer's returns. They stand for the exploiter's without the clone.
 
         Among a clone's own returns a success is not rare, so no trial would teach it the starts where it still fails.
         """
-        if not self._is_a_new_clone or min(len(self._own_returns), len(self._explorers_returns)) < FEWEST_RETURNS:
-            return []
-        self._is_a_new_clone = False
-        return list(self._explorers_returns)
+        self._is_a_new_clone &= not is_on_trial
+        are_enough = min(len(self._own_returns), len(self._explorers_returns)) >= FEWEST_RETURNS
+        return list(self._explorers_returns) if self._is_a_new_clone and are_enough else []
 
     def _judge(self) -> None:
         """A trained policy gives way only to demonstrations that are clearly better."""

@@ -59,3 +59,15 @@ def as_tensors(observations: Observations, device: th.device) -> Any:
         return {key: as_tensors(array, device) for key, array in observations.items()}
     tensor = th.from_numpy(observations)
     return (tensor.float() if tensor.dtype == th.float64 else tensor).to(device)
+
+
+def in_place(method: str, targets: list[th.Tensor], sources: list[th.Tensor], *arguments: float) -> None:
+    """``target.method(source, *arguments)`` for each pair.
+
+    Torch's private functions do that in one call, which is quicker, and which Ctrl-C cannot cut in two.
+    """
+    if all_at_once := getattr(th, f"_foreach_{method}", None):
+        all_at_once(targets, sources, *arguments)
+        return
+    for target, source in zip(targets, sources, strict=True):
+        getattr(target, method)(source, *arguments)

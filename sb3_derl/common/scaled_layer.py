@@ -8,6 +8,8 @@ from typing import Any
 import torch as th
 from torch import nn
 
+from sb3_derl.common.arrays import in_place
+
 
 class ScaledLayer(ABC):
     """The layer holds raw weights ``W = A(W')``, where ``A`` is affine and the optimizer works on ``W'``.
@@ -71,4 +73,4 @@ def in_scaled_units(optimizer: th.optim.Optimizer, layers: Sequence[ScaledLayer]
     for layer in layers:
         layer.unscale_step(*(steps[parameter] for parameter in layer.parameters()))
     if steps:
-        th._foreach_add_([parameter.detach() for parameter in steps], list(steps.values()))
+        in_place("add_", [parameter.detach() for parameter in steps], list(steps.values()))

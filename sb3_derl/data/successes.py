@@ -26,6 +26,8 @@ MEASURED_EPISODES, MEASURED_SUCCESSES = 100, 20
 HASTE = 0.25
 #: An outlier lies so many interquartile ranges above the upper quartile: Tukey's far fence, and a farther one.
 FENCE, FARTHER_FENCE = 3, 10
+#: A trial is outgrown when the first share of the recent returns beat those before it, and resumes under the second.
+OUTGROWN, RELAPSED = 0.9, 0.8
 #: The quartiles of fewer returns than this may be close by chance.
 SURE_EPISODES = 10
 _MOST_RETURNS = 30_000
@@ -93,6 +95,7 @@ class Successes:
         self._returns: deque[float] = deque(maxlen=_MOST_RETURNS)
         self._waited = 0
         self._luck: _Luck | None = None
+        self._was_outgrown = False
         self.best_return = -math.inf
 
     @property
@@ -168,11 +171,14 @@ class Successes:
             return
         self._usual_return = median
         if not self.is_on_trial:
-            self.is_on_trial = True
             self._before = sum(recent) / len(recent), upper
-            self._returns.clear()
-            self._hold(self.episodes)
-            self._pay_for(sum(len(episode.actions) for episode in self.episodes))
+            self._begin_trial()
+
+    def _begin_trial(self) -> None:
+        self.is_on_trial, self._was_outgrown = True, False
+        self._returns.clear()
+        self._hold(self.episodes)
+        self._pay_for(sum(len(episode.actions) for episode in self.episodes))
 
     def _observe_own(self, task_return: float) -> None:
         self._recent.append(task_return)
@@ -180,17 +186,21 @@ class Successes:
         self._waited += 1
         if not self.is_on_trial:
             self._review_luck()
-        elif self._has_outgrown_the_trial():
+            # Where a policy has come to fail every time, its own episodes have nothing to teach it.
+            if self._was_outgrown and self._share_improved() < RELAPSED:
+                self._begin_trial()
+        elif self._share_improved() >= OUTGROWN:  # its own episodes now show it the way
             self._end_trial(self.episodes)
+            self._was_outgrown = True
         elif task_return >= self._least_return:
             self._judge_trial()
         elif not self.lessons and self._waited > USUAL_EPISODES:
             self._end_trial([])  # nobody can repeat them
 
-    def _has_outgrown_the_trial(self) -> bool:
-        """Whether nine in ten of its recent returns beat those before the trial, and so show it the way themselves."""
+    def _share_improved(self) -> float:
+        """The share of its recent returns that beat the upper quartile from before the trial."""
         upper_before = self._before[1]
-        return sum(task_return > upper_before for task_return in self._recent) >= 0.9 * USUAL_EPISODES
+        return sum(task_return > upper_before for task_return in self._recent) / USUAL_EPISODES
 
     def _judge_trial(self) -> None:
         """End it if the rate of success has stopped rising."""
@@ -234,6 +244,7 @@ class Successes:
         return {
             "episodes": [dict(vars(episode)) for episode in self.episodes],
             "trial": trial,
+            "was_outgrown": self._was_outgrown,
             "recent": np.array(self._recent),
             "returns": np.array(self._returns),
             "luck": self._luck and tuple(self._luck),
@@ -243,6 +254,7 @@ class Successes:
         self.episodes = [Success(**episode) for episode in state["episodes"]]
         self.best_return = max((episode.task_return for episode in self.episodes), default=-math.inf)
         self.is_on_trial, self.lessons, self._usual_return, self._before, self._waited = state["trial"]
+        self._was_outgrown = state["was_outgrown"]
         self._recent = deque(state["recent"].tolist(), maxlen=USUAL_EPISODES)
         self._returns = deque(state["returns"].tolist(), maxlen=_MOST_RETURNS)
         self._luck = state["luck"] and _Luck(*state["luck"])

@@ -183,7 +183,7 @@ def score_tables(results: Results) -> dict[str, pd.DataFrame]:
     cells = done.groupby(["env", "variant"], sort=False)
     layout = {"index": [env for env in results.marks if env in set(done.env)], "columns": done.variant.unique()}
     score, final = (cells[column].median().unstack().reindex(**layout) for column in ("score", "final_return"))
-    minutes = cells.cpu_seconds.mean().astype(float).groupby("variant").sum(skipna=False) / 60
+    minutes = cells.cpu_seconds.mean().astype(float).groupby("variant").agg(pd.Series.sum, skipna=False) / 60
     by_task = (score.map("{:.2f}".format) + final.map(" ({:,.4g})".format)).where(score.notna(), "not run")
     drawn = set(done.dropna(subset="mark").env) if "mark" in done else set()
     marks = ["by draw" if env in drawn else f"{results.marks[env]['mark']:g}" for env in by_task.index]

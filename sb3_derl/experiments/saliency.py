@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from captum.attr import LayerAttribution, LayerGradCam
 from gymnasium import spaces
 from matplotlib.figure import Figure
 from stable_baselines3.common.policies import ActorCriticPolicy
@@ -14,6 +13,11 @@ from stable_baselines3.common.preprocessing import is_image_space
 from torch import nn
 
 from sb3_derl.zoo.trained import load_trained
+
+try:
+    from captum.attr import LayerAttribution, LayerGradCam
+except ModuleNotFoundError as error:
+    raise ImportError("Saliency maps need the `saliency` extra: pip install '.[saliency]'") from error
 
 
 def _preference(policy: Any, images: th.Tensor) -> th.Tensor:

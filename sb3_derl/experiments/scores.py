@@ -35,7 +35,7 @@ def _estimate(samples: list[np.ndarray], statistic: Callable[..., np.ndarray]) -
     if min(map(len, samples)) > 1:
         rng = np.random.default_rng(0)
         low, high = stats.bootstrap(
-            samples, statistic, n_resamples=_RESAMPLES, method="percentile", rng=rng
+            samples, statistic, n_resamples=_RESAMPLES, method="percentile", random_state=rng
         ).confidence_interval
     return Estimate(float(statistic(*samples)), low, high)
 

@@ -15,6 +15,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from torch import nn
 
+from sb3_derl.common.arrays import in_place
 from sb3_derl.data.hindsight import ACHIEVED, with_goals
 from sb3_derl.data.replay import Replay
 from sb3_derl.data.rollout import Rollout
@@ -139,6 +140,6 @@ class TargetNetwork:
     @th.no_grad()
     def polyak_update(self, tau: float) -> None:
         """``target += tau * (online - target)``. As in SB3, batch norm's statistics are copied."""
-        th._foreach_lerp_(self._target, self._online, tau)
+        in_place("lerp_", self._target, self._online, tau)
         if self._online_statistics:
-            th._foreach_copy_(self._target_statistics, self._online_statistics)
+            in_place("copy_", self._target_statistics, self._online_statistics)

@@ -42,7 +42,7 @@ class GradientStep:
 
     def __init__(self, scaled: Sequence[ScaledLayer] = ()) -> None:
         self._scaled = scaled
-        self._enabled = is_enabled()
+        self._enabled = is_enabled() and hasattr(th, "_fused_adam_")
         self._layout: list[tuple] = []
 
     def __call__(self, optimizer: th.optim.Optimizer, loss: th.Tensor, max_norm: float = math.inf) -> None:

@@ -122,7 +122,10 @@ def _is_plain(layer: nn.Module) -> bool:
 
 def is_unchanged(policy: nn.Module) -> bool:
     """Whether a policy runs no code of the user's: no overridden method, and no hook."""
-    hooks = [hook for module in policy.modules() for name in _HOOKS for hook in vars(module)[name].values()]
+    tables = [vars(module).get(name) for module in policy.modules() for name in _HOOKS]
+    if None in tables:  # they are private to torch, and without them we cannot tell
+        return False
+    hooks = [hook for table in tables if table for hook in table.values()]
     return all(map(is_from_a_library, hooks)) and not any(map(overridden_methods, policy.modules()))
 
 

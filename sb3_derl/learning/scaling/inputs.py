@@ -13,7 +13,7 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from torch import nn
 
-from sb3_derl.common.arrays import Observations, by_key, flatten
+from sb3_derl.common.arrays import Observations, by_key, flatten, in_place
 from sb3_derl.common.encoding import ActionEncoder, FlatInputs
 from sb3_derl.common.masks import split_masks
 from sb3_derl.common.scaled_layer import ScaledLayer
@@ -172,7 +172,7 @@ class InputScaling:
             for layer, new in zip(self.layers, sources.copy(), strict=True):
                 targets += [parameter.detach() for parameter in layer.parameters()]
                 sources += layer.parameters_under(new)
-        th._foreach_copy_(targets, sources)  # one call, which Ctrl-C cannot cut in two
+        in_place("copy_", targets, sources)
 
     def state_dict(self) -> dict[str, Any]:
         statistics = self.statistics.state_dict()

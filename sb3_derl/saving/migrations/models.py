@@ -78,6 +78,7 @@ def _successes(best_first: list[State]) -> State:
     return {
         "episodes": episodes,
         "trial": (False, 0, 0.0, (0.0, 0.0), 0),
+        "was_outgrown": False,
         "recent": none,
         "returns": none,
         "luck": None,
