@@ -3,6 +3,7 @@
 import math
 from bisect import bisect
 from collections import deque
+from collections.abc import Collection
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -87,13 +88,13 @@ class Scheduler:
                 self._episodes += 1
                 self._returns.append(episode.task_return)
                 if self._episodes <= RECENT_EPISODES:
-                    self._first_level = self._level_and_spread()[0]
+                    self._first_level = level_and_spread(self._returns)[0]
             elif role in WAYS:
                 _move(self._yields, WAYS.index(role), episode.bonus / episode.length)
 
         steps, discoveries = self._coverage.steps - self._origin[0], self._coverage.discoveries - self._origin[1]
         if steps >= max(_CHECKPOINT_GROWTH * self._checkpoints[-1].steps, _FIRST_CHECKPOINT):
-            self._checkpoints.append(_Moment(steps, discoveries, self._level_and_spread()[0]))
+            self._checkpoints.append(_Moment(steps, discoveries, level_and_spread(self._returns)[0]))
             while self._checkpoints[1].steps <= steps / 4:
                 self._checkpoints.popleft()
             self._novelty = min((1 - self._at(1 / 4).discoveries / discoveries) / ENOUGH_NEW, 1) if discoveries else 1.0
@@ -104,22 +105,14 @@ class Scheduler:
         earlier = [moment for moment in self._checkpoints if moment.steps <= steps]
         return earlier[-1] if earlier else self._checkpoints[0]
 
-    def _level_and_spread(self) -> tuple[float, float]:
-        """By the first, fifth and ninth deciles of the exploiter's recent returns, which one odd value cannot move."""
-        if len(self._returns) < _FEWEST_EPISODES:
-            return math.nan, math.nan
-        returns = sorted(self._returns)
-        low, median, high = returns[len(returns) // 10], returns[len(returns) // 2], returns[-1 - len(returns) // 10]
-        return (low + median + high) / 3, high - low
-
     def learning(self) -> float:
         """From 0 to 1, whether the exploiter's own episodes still have something to teach it.
 
         A rise alone would be a vicious circle, since a learner that shows none would get too few episodes to show one.
         """
-        level, spread = self._level_and_spread()
+        level, spread = level_and_spread(self._returns)
         gain = level - self._first_level
-        varies = spread > max(LEAST_SPREAD * gain, _ROUNDING * abs(level))
+        varies = spread > max(LEAST_SPREAD * gain, 0)
         is_rising = level - self._at(2 / 3).level > max(spread / 2, _ROUNDING * abs(level))
         if is_rising or (varies and abs(gain) > LEAST_MOVE * spread):
             return 1.0
@@ -202,6 +195,16 @@ class Scheduler:
         self._novelty = state["novelty"]
         self._lengths = state["lengths"]
         self._yields = state["yields"]
+
+
+def level_and_spread(returns: Collection[float]) -> tuple[float, float]:
+    """By the first, fifth and ninth deciles, which one odd value cannot move. A spread from rounding alone is 0."""
+    if len(returns) < _FEWEST_EPISODES:
+        return math.nan, math.nan
+    ordered = sorted(returns)
+    low, median, high = ordered[len(ordered) // 10], ordered[len(ordered) // 2], ordered[-1 - len(ordered) // 10]
+    level = (low + median + high) / 3
+    return level, high - low if high - low > _ROUNDING * abs(level) else 0.0
 
 
 def _move(means: dict[Any, float], key: Any, value: float) -> None:

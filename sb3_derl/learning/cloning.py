@@ -10,14 +10,14 @@ from sb3_derl.common.spaces import Keys
 from sb3_derl.data.rollout import Sequences
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.data.transitions import Transitions
-from sb3_derl.learning.input_penalty import InputPenalty
+from sb3_derl.learning.input_penalty import InputPenalty, input_norms
 from sb3_derl.learning.learner import Learner
 from sb3_derl.learning.self_imitation import DETOUR_WEIGHT, detours
 
 #: It takes a gradient step for each step of the episodes, within these limits.
 FEWEST_STEPS, MOST_STEPS = 3_000, 10_000
 BATCH_SIZE = 128
-#: In the second half the input penalty spares the directions with this share of the largest, so that they can fit.
+#: In the second half the input penalty spares the inputs with this share of the largest norm, so that they can fit.
 SPARED = 0.25
 RATE = 2e-3  # it falls to 0
 
@@ -52,7 +52,7 @@ def clone(learner: Learner, episodes: list[Transitions], view: StorageView) -> N
     network.prepare()
     with learner.random, th.enable_grad():
         network.set_training(True)
-        penalty = InputPenalty(network, cloning_loss(), len(actions))
+        penalty = InputPenalty(input_norms, network, cloning_loss(), len(actions))
         for share in np.linspace(1, 0, np.clip(len(actions), FEWEST_STEPS, MOST_STEPS), endpoint=False).tolist():
             optimizer.param_groups[0]["lr"] = RATE * min(2 * share, 1)
             descend(optimizer, cloning_loss() + penalty(spared=SPARED if share < 0.5 else None))

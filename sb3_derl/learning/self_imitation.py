@@ -13,7 +13,7 @@ from sb3_derl.data.episodes import StateKeys
 from sb3_derl.data.rollout import Sequences
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.data.successes import Success, Successes
-from sb3_derl.learning.input_penalty import InputPenalty
+from sb3_derl.learning.input_penalty import InputPenalty, singular_values
 from sb3_derl.learning.learner import Learner
 
 #: During a trial the exploiter has one lesson, which is a gradient step, for so many environment steps.
@@ -66,7 +66,7 @@ class SelfImitation:
         with learner.keeping_its_noise():
             for lesson in self._lessons(learner, count):
                 learner.losses["imitation_loss"] = loss = learner.imitation_loss(*lesson)
-                penalty = penalty or InputPenalty(learner.network, loss, n_steps)
+                penalty = penalty or InputPenalty(singular_values, learner.network, loss, n_steps)
                 loss = self._config.imitation_coef * (loss + penalty())
                 learner.descend(learner.optimizers()[0], loss, learner.max_grad_norm)
 

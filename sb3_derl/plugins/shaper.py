@@ -1,5 +1,6 @@
 """What the callback and the wrapper share: the change that a bonus makes to the rewards of a VecEnv."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,9 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_derl.common.arrays import Observations
 from sb3_derl.common.checks import scheduled
+from sb3_derl.data.episodes import EpisodeLog
 from sb3_derl.data.recorder import Recorder, raw_observation_space
+from sb3_derl.exploration.scheduler import RECENT_EPISODES, level_and_spread
 from sb3_derl.rewards.bonus_scale import BonusScale
 from sb3_derl.rewards.registry import RewardChoice
 from sb3_derl.rewards.runner import RewardRunner
@@ -20,6 +23,8 @@ from sb3_derl.saving.migrations.rewards import reward_state
 #: these shares of a call of ``learn`` that remain, the automatic weight falls to that share of itself.
 FADE = (0.1, 0.4)
 LAST_WEIGHT = 0.02
+#: While the task's returns vary they have something to teach, and the weight is at most this share of itself.
+WHILE_TAUGHT = 1 / 3
 #: A shorter call of ``learn`` is a piece of a run, and does not fade, unless it is longer than all the training before.
 WHOLE_RUN = 50_000
 
@@ -47,6 +52,8 @@ class Shaper:
         self.space = space = raw_observation_space(env)
         self.runner = RewardRunner(reward, kwargs, space, env.action_space, env.num_envs, gamma, device, seed)
         self._scale = BonusScale()
+        self._episodes = EpisodeLog(env.num_envs, max_steps=0)
+        self._returns: deque[float] = deque(maxlen=RECENT_EPISODES)
         #: The latest weights of the bonus and of the task reward, and what is taken off the bonus first.
         self.intrinsic_coef, self.extrinsic_coef, self.centre = 0.0, 1.0, 0.0
         self.last_observations: Observations = None
@@ -68,6 +75,7 @@ class Shaper:
     def restart(self) -> None:
         self.runner.restart()
         self._scale.restart()
+        self._episodes = EpisodeLog(self.env.num_envs, max_steps=0)
 
     def start(self, observations: Observations, timestep: int) -> None:
         self.recorder = Recorder(self.env, observations, timestep)
@@ -85,7 +93,8 @@ class Shaper:
         self.is_automatic = coef == "auto"
         if self.is_automatic:
             self._scale.observe(raw, (raw if on_raw else seen).rewards, bonus, self.runner.gamma)
-            self.intrinsic_coef = self._scale.weight * float(np.interp(call_remaining, FADE, (LAST_WEIGHT, 1)))
+            self._returns.extend(episode.task_return for episode in self._episodes.add(raw, raw))
+            self.intrinsic_coef = self._scale.weight * self._share_of_the_weight(call_remaining)
             self.centre = self._scale.centre
         else:
             self.intrinsic_coef, self.centre = scheduled("intrinsic_coef", coef, progress_remaining), 0.0
@@ -97,6 +106,11 @@ class Shaper:
         bonus, extra = self.recorder.blank(self.intrinsic_coef * (bonus - self.centre)), self.extrinsic_coef - 1
         return bonus + extra * seen.rewards, bonus + extra * raw.rewards
 
+    def _share_of_the_weight(self, call_remaining: float) -> float:
+        _, spread = level_and_spread(self._returns)
+        faded = float(np.interp(call_remaining, FADE, (LAST_WEIGHT, 1)))
+        return min(faded, WHILE_TAUGHT) if spread > 0 else faded
+
     def change_stored_reward(self, raw_change: np.ndarray) -> None:
         """Under ``VecNormalize``, a replay buffer stores the raw reward rather than the one returned."""
         normalizer = self.recorder.normalizer
@@ -107,9 +121,10 @@ class Shaper:
         self.runner.record(logger, self.intrinsic_coef)
 
     def state_dict(self) -> dict[str, Any]:
-        return self.runner.state() | {"bonus_scale": self._scale.state_dict()}
+        return self.runner.state() | {"bonus_scale": self._scale.state_dict(), "returns": list(self._returns)}
 
     def load(self, state: dict[str, Any], source: Any) -> None:
         self.runner.load(state, source)
         if scale := reward_state(state).get("bonus_scale"):
             self._scale.load_state_dict(scale)
+        self._returns.extend(state.get("returns", ()))

@@ -313,3 +313,11 @@ def test_idling_is_not_cloned_but_a_wait_for_something_seen_is(cls):
 def test_demonstrations_never_stand_for_the_returns_of_an_exploiter_that_does_not_act():
     model = DePPO("MlpPolicy", Echo(), seed=0, exploiter_share=0).add_demonstrations(right(Echo()))
     assert not len(model._method.successes.state_dict()["recent"])
+
+
+def test_a_clone_whose_successes_are_not_rare_still_gets_a_trial():
+    model = DePPO("MlpPolicy", Echo(), seed=0).add_demonstrations(right(Echo()))
+    trials = []
+    for _ in range(4):
+        trials.append(model.learn(256, reset_num_timesteps=False)._method.successes.is_on_trial)
+    assert any(trials) and np.median(model._method.successes._recent) == 1

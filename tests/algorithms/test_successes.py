@@ -4,12 +4,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch as th
+from gymnasium import spaces
 
 from sb3_derl import DePPO
 from sb3_derl.data.episodes import Role
 from sb3_derl.data.successes import Successes
+from sb3_derl.learning.input_penalty import singular_values
 from sb3_derl.learning.self_imitation import detours
-from tests.helpers import Clock
+from tests.helpers import Clock, Noise
 
 
 def episode(task_return, is_own=True, states=(0,)):
@@ -88,6 +91,18 @@ def test_a_trial_ends_once_nearly_all_returns_beat_those_before_it(count, goes_o
     assert after(np.linspace(0.01, 0.49, count), successes=after([0] * 40, [1])).is_on_trial == goes_on
 
 
+@pytest.mark.parametrize(("failures", "resumes"), [(8, False), (9, True)])
+def test_an_outgrown_trial_resumes_when_over_a_fifth_fail_again_also_after_loading(failures, resumes):
+    loaded = Successes()
+    loaded.load_state_dict(after([1] * 40, successes=after([0] * 40, [1])).state_dict())
+    assert after([0] * failures, successes=loaded).is_on_trial == resumes
+
+
+def test_failures_that_copying_never_cured_start_no_new_trial():
+    successes = after([0, 1, 1] * 200, successes=after([0] * 40, [1]))
+    assert not any(after([0, 1, 1], successes=successes).is_on_trial for _ in range(50))
+
+
 @pytest.mark.parametrize(("without_copying", "is_luck"), [(1.0, True), (0.2, False)])
 def test_a_return_that_stays_rare_is_luck_unless_the_exploiter_does_worse_without_it(without_copying, is_luck):
     """Copying earns 0.5 on average."""
@@ -133,3 +148,42 @@ def test_a_lesson_has_hand_worked_weights(unit):
     successes.observe([episode(unit, is_own=False, states=(0, 1, 2, 2, 3, 4))])
     lesson = model._method.imitation._study(model._main, successes.episodes[0])
     assert lesson.advantages == pytest.approx([10 / 32, 10 / 16, 0.1, 1, 1, 1])
+
+
+def taught(model, success, n_lessons):
+    successes = after([0] * 10, successes=model._method.successes)
+    successes.observe([success] * 4)
+    successes.lessons = n_lessons
+    model._method.imitation.observe(32 * n_lessons)
+    model._main.network.prepare()
+    model._method.imitation(model._main)
+    return model.policy
+
+
+@pytest.mark.parametrize("log_std_init", [0.0, -1.0])
+def test_copying_narrows_a_gaussian_policy_only_to_seven_tenths(log_std_init):
+    env = Noise(action_space=spaces.Box(-1, 1, (1,)))
+    model = DePPO("MlpPolicy", env, seed=0, learning_rate=3e-3, policy_kwargs={"log_std_init": log_std_init})
+    success = episode(1, is_own=False)
+    success.observations, success.actions = env.observation_space.sample()[None], np.float32([[0.1]])
+    assert 0.66 < (taught(model, success, 300).log_std - log_std_init).exp().item() <= 0.7
+
+
+def test_copying_keeps_the_actor_to_the_directions_that_it_needs_and_leaves_the_critic():
+    """The action is the sign of one blend of 12 inputs."""
+    rng = np.random.default_rng(0)
+    blend, seen = rng.normal(size=12), np.float32(rng.normal(size=(40, 12)))
+    model = DePPO("MlpPolicy", Noise(spaces.Box(-9, 9, (12,)), spaces.Discrete(2)), seed=0, learning_rate=3e-3)
+    critic = model.policy.mlp_extractor.value_net[0].weight.clone()
+    success = episode(1, is_own=False, states=range(40))
+    success.observations, success.actions = seen, (seen @ blend > 0).astype(int)
+    layers = taught(model, success, 400).mlp_extractor
+    first, second = th.linalg.svdvals(layers.policy_net[0].weight)[:2]
+    assert second < first / 5 and layers.value_net[0].weight.equal(critic)
+    assert np.mean(model.predict(seen, deterministic=True)[0] == success.actions) >= 0.9
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_singular_values_by_hand(transposed):
+    matrix = th.tensor([[3.0, 0, 4], [0, 2, 0]])
+    assert singular_values(matrix.T if transposed else matrix).tolist() == pytest.approx([2, 5])

@@ -9,7 +9,7 @@ from torch import nn
 
 from sb3_derl import DeA2C, DeDQN, DePPO
 from sb3_derl.data.rollout import Sequences
-from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, VECTOR, Noise, samples
+from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, VECTOR, Noise, samples, weights
 
 SPACES = {
     **{name: OBSERVATION_SPACES[name] for name in ("discrete", "multi_binary", "float64", "int32")},
@@ -44,6 +44,17 @@ def test_the_plain_way_stays_usable(cls, monkeypatch):
     model = cls("MlpPolicy", Noise(), device="cpu").learn(200)
     storages = {parameter.untyped_storage().data_ptr() for parameter in model.policy.parameters()}
     assert model._n_updates and not model._main.network.takes_the_shortcut and len(storages) == 12
+
+
+@pytest.mark.parametrize("cls", [DeA2C, DeDQN])
+def test_a_torch_without_its_private_functions_gives_the_same_policy(cls, monkeypatch):
+    def trained():
+        return weights(cls("MlpPolicy", Noise(), seed=0, device="cpu").learn(220).policy)
+
+    usual = trained()
+    for name in ("_fused_adam_", "_foreach_add_", "_foreach_copy_", "_foreach_lerp_"):
+        monkeypatch.delattr(th, name)
+    th.testing.assert_close(trained(), usual, atol=1e-3, rtol=0)
 
 
 def test_a_hook_on_the_policy_is_not_bypassed():

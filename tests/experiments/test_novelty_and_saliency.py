@@ -1,6 +1,7 @@
 import gzip
 import math
 import struct
+import sys
 
 import numpy as np
 import pandas as pd
@@ -82,3 +83,10 @@ def test_the_saliency_command(tmp_path, capsys):
         assert main(["train", *task, "-n", "8", "-params", "n_envs:2", "n_steps:4"]) == 0
         assert main(["saliency", *task, "--out", "maps/cam.png", "--n-frames", "3"]) == status
     assert (tmp_path / "maps/cam.png").exists() and "sees a single image" in capsys.readouterr().err
+
+
+def test_saliency_without_its_extra_names_it(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "captum.attr", None)
+    monkeypatch.delitem(sys.modules, "sb3_derl.experiments.saliency")
+    assert main(["saliency", "--algo", "a2c", "--env", "TreasureHunt-v0", "--out", "maps.png"]) == 1
+    assert "`saliency` extra" in capsys.readouterr().err

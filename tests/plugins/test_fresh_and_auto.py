@@ -8,6 +8,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_derl import IntrinsicRewardCallback, VecIntrinsicReward
 from sb3_derl.saving.files import load_pickle, save_pickle
+from sb3_derl_envs import RescaleRewards
 from tests.helpers import ACTION_SPACES, ROOT, Clock, NextTime, Noise, vec, weights
 from tests.plugins.test_plugins import host
 from tests.saved.samples import env_for
@@ -103,6 +104,17 @@ def test_auto_fades_from_60_to_90_percent_of_the_way(plugin):
     model = host(A2C, env)
     model.learn(2000, [callback, ConvertCallback(note)])
     assert [shares[step] for step in (400, 1160, 1500, 1900)] == pytest.approx([1, 1, 0.51, 0.02], abs=0.05)
+
+
+@pytest.mark.parametrize("unit", [0.001, 1000])
+def test_auto_falls_to_a_third_while_returns_vary_also_after_loading(unit, tmp_path):
+    def share(model, steps):
+        model.learn(steps, callback := IntrinsicRewardCallback("count"), reset_num_timesteps=False)
+        return callback._shaper.intrinsic_coef / callback._shaper._scale.weight
+
+    env = vec(lambda: RescaleRewards(Noise(), scale=unit))
+    host(A2C, env).learn(400, IntrinsicRewardCallback("count")).save(tmp_path / "saved")
+    assert share(A2C.load(tmp_path / "saved", env), 1) == pytest.approx(1 / 3)
 
 
 def test_a_loop_over_calls_of_one_rollout_keeps_the_whole_bonus():
