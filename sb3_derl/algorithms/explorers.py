@@ -65,7 +65,7 @@ EXPLORERS: dict[str, tuple[type[Learner], dict[str, Any]]] = {
             "n_steps": 5,
             "tau": 0.02,
             "ent_coef": "auto_relative",
-            "train_freq": 8,
+            "train_freq": 32,  # we know of no task on which more of its updates earn their cost
             "gradient_steps": 1,
             "policy_delay": 1,
             "policy_kwargs": {"net_arch": [64, 64], "activation_fn": NORMED_RELU},

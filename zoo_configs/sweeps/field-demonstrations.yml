@@ -22,7 +22,7 @@ methods:
 
   # A run's seed is its draw.
   DePPO alone: &ppo {algo: deppo, envs: [field/Drawn-v0], seeds: [312, 325], by_default: false}
-  DeDQN alone: &dqn {algo: dedqn, envs: [field/Drawn-v0], seeds: [105, 123], by_default: false}
+  DeDQN alone: &dqn {algo: dedqn, envs: [field/Drawn-v0], seeds: [123, 127], by_default: false}
   DeSAC alone: &sac {algo: desac, envs: [field/Drawn-v0], seeds: [135, 139], by_default: false, n_timesteps: 60000, hyperparams: {n_envs: 1}}
   DePPO from 5 scripted:
     {<<: *ppo, by_default: true, hyperparams: {demonstrations: &five {policy: sb3_derl_envs.demonstrators.scripted, episodes: 5}}}
