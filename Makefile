@@ -3,6 +3,7 @@ BIN := .venv/bin
 PACKAGE := .venv/.package
 INSTALLED := .venv/.installed
 LOWEST := build/lowest
+CORE_TESTS := $(addprefix tests/,algorithms common plugins rewards saved states)
 
 .PHONY: install demo test test-lowest lint bench docs
 
@@ -29,10 +30,10 @@ test: $(INSTALLED)
 
 # The core tests, with no extras, on the oldest release of each requirement. That torch may be several GB.
 test-lowest:
-	$(PYTHON) -m venv $(LOWEST)
+	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv psutil pytest pytest-xdist
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable .
-	PYTHONDONTWRITEBYTECODE= $(LOWEST)/bin/pytest --quiet --numprocesses 2 --dist worksteal -m "not extras"
+	PYTHONDONTWRITEBYTECODE= $(LOWEST)/bin/pytest --quiet --numprocesses 2 --dist worksteal $(CORE_TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

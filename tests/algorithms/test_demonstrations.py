@@ -268,7 +268,7 @@ def test_what_is_no_list_of_episodes_is_refused(given):
 
 @pytest.mark.filterwarnings("ignore:.*is set to None")
 def test_a_dataset_of_minaris_own_collector_by_object_id_and_folder(in_tmp_path, tmp_path, monkeypatch, capsys):
-    import minari
+    minari = pytest.importorskip("minari")
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "sets"))
     env = minari.DataCollector(gym.make("Push-v0", max_episode_steps=5))

@@ -4,9 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-import supersuit
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
 from stable_baselines3 import A2C, DQN
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecNormalize
 
@@ -133,31 +131,33 @@ def test_such_a_step_gets_no_bonus_and_the_environments_rewards_stay_its_own():
     assert ours._method.explorer._parts[0].steps.rewards[:, 0].tolist() == [1.5, 2, 1]
 
 
-class Pair(ParallelEnv):
-    metadata, possible_agents, render_mode = {"name": "pair"}, ["a", "b"], None
-
-    def observation_space(self, agent):
-        return Clock.observation_space
-
-    def action_space(self, agent):
-        return spaces.Discrete(3)
-
-    def each(self, value):
-        return dict.fromkeys(self.possible_agents, value)
-
-    def reset(self, seed=None, options=None):
-        self.agents, self.time = list(self.possible_agents), 0
-        return self.each(np.zeros(1, np.float32)), {agent: {} for agent in self.agents}
-
-    def step(self, actions):
-        self.time += 1
-        self.agents = [] if self.time == 3 else self.agents
-        infos = {agent: {} for agent in self.possible_agents}
-        return self.each(np.float32([self.time])), self.each(1), self.each(self.time == 3), self.each(False), infos
-
-
 @every_host
 def test_supersuit_itself(host):
+    supersuit = pytest.importorskip("supersuit")
+    from pettingzoo import ParallelEnv
+
+    class Pair(ParallelEnv):
+        metadata, possible_agents, render_mode = {"name": "pair"}, ["a", "b"], None
+
+        def observation_space(self, agent):
+            return Clock.observation_space
+
+        def action_space(self, agent):
+            return spaces.Discrete(3)
+
+        def each(self, value):
+            return dict.fromkeys(self.possible_agents, value)
+
+        def reset(self, seed=None, options=None):
+            self.agents, self.time = list(self.possible_agents), 0
+            return self.each(np.zeros(1, np.float32)), {agent: {} for agent in self.agents}
+
+        def step(self, actions):
+            self.time += 1
+            self.agents = [] if self.time == 3 else self.agents
+            infos = {agent: {} for agent in self.possible_agents}
+            return self.each(np.float32([self.time])), self.each(1), self.each(self.time == 3), self.each(False), infos
+
     agents = supersuit.pettingzoo_env_to_vec_env_v1(Pair())
     env = supersuit.concat_vec_envs_v1(agents, 1, base_class="stable_baselines3")
     assert steps_seen(host, env) == ([(0, 1), (1, 2), (2, 3)] * 2, 0) and "step_wait" not in vars(env.venv)

@@ -32,9 +32,10 @@ methods:
   # At these paces the demonstrator earns about half of the script's return.
   DePPO from 20 dawdling: &dawdling
     algo: deppo
+    stop_at_mark: 20  # the greedy policy wavers until the rate falls, so it runs to the end
     envs: [field/CostlyMaze-v0]
     hyperparams: {demonstrations: {policy: sb3_derl_envs.demonstrators.dawdling, episodes: 20, arguments: {pace: 0.35}}}
-  DeDQN from 20 dawdling: {<<: *dawdling, algo: dedqn}
+  DeDQN from 20 dawdling: {<<: *dawdling, algo: dedqn, stop_at_mark: 2}
   DeSAC from 20 dawdling:
     algo: desac
     envs: [field/CostlyPoint-v0]
