@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-#: The exploiter's usual return is the median of so many of its episodes.
+#: The exploiter's learned return is the upper quartile of so many of its episodes. Its random actions may spoil most.
 USUAL_EPISODES = 40
 #: A slump lasts for at least so many of its episodes, and so many steps, which gives self-imitation time to end it.
 SLUMP_EPISODES = 10
@@ -48,7 +48,7 @@ class TaskChange:
             return 1
         usual = sorted(self._usual)
         untrained = sorted(self._first)[len(self._first) // 2]
-        halfway = (untrained + usual[len(usual) // 2]) / 2
+        halfway = (untrained + usual[3 * len(usual) // 4]) / 2
         if task_return >= halfway or halfway <= untrained + _ROUNDING * abs(untrained):
             return 1
         return (bisect(usual, halfway) + 1) / (len(usual) + 1)

@@ -194,6 +194,11 @@ def test_a_change_is_a_long_run_of_episodes_that_lose_half_of_the_gain(later, ha
     assert any(change.observe(own, 200 * index) for index, own in enumerate(returns)) == has_changed
 
 
+def test_a_change_is_noticed_where_random_actions_spoil_most_episodes():
+    change, returns = TaskChange(), [0] * 10 + [0, 0, 1] * 20 + [0] * 60
+    assert sum(change.observe(own, 200 * index) for index, own in enumerate(returns)) == 1
+
+
 def test_returns_that_are_mostly_luck_show_no_change():
     change, returns = TaskChange(), [0] * 10 + np.random.default_rng(0).choice([0, 1], 5000).tolist()
     assert sum(change.observe(own, 200 * index) for index, own in enumerate(returns)) == 0
