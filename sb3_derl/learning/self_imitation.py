@@ -9,12 +9,12 @@ from gymnasium import spaces
 from sb3_derl.common.arrays import each, join, take
 from sb3_derl.common.masks import split_masks
 from sb3_derl.common.returns import discounted_sum
-from sb3_derl.data.episodes import StateKeys
 from sb3_derl.data.rollout import Sequences
 from sb3_derl.data.storage_view import StorageView
 from sb3_derl.data.successes import Success, Successes
 from sb3_derl.learning.input_penalty import InputPenalty, singular_values
 from sb3_derl.learning.learner import Learner
+from sb3_derl.states.places import Places
 
 #: During a trial the exploiter has one lesson, which is a gradient step, for so many environment steps.
 STEPS_FOR_A_LESSON = 32
@@ -40,10 +40,10 @@ class SelfImitation:
 
     :param config: has ``imitation_coef``.
     :param view: turns stored steps into what the learner sees.
-    :param keys: says which observations are one state.
+    :param keys: says which observations are one state, and whether they have bystanders.
     """
 
-    def __init__(self, config: Any, successes: Successes, view: StorageView, keys: StateKeys) -> None:
+    def __init__(self, config: Any, successes: Successes, view: StorageView, keys: Places) -> None:
         self._config = config
         self._successes = successes
         self._view = view
@@ -66,9 +66,10 @@ class SelfImitation:
         with learner.keeping_its_noise():
             for lesson in self._lessons(learner, count):
                 learner.losses["imitation_loss"] = loss = learner.imitation_loss(*lesson)
-                penalty = penalty or InputPenalty(singular_values, learner.network, loss, n_steps)
-                loss = self._config.imitation_coef * (loss + penalty())
-                learner.descend(learner.optimizers()[0], loss, learner.max_grad_norm)
+                if self._keys.has_bystanders:  # where every input matters, the penalty would erase what it knows
+                    penalty = penalty or InputPenalty(singular_values, learner.network, loss, n_steps)
+                    loss = loss + penalty()
+                learner.descend(learner.optimizers()[0], self._config.imitation_coef * loss, learner.max_grad_norm)
 
     def _lessons(self, learner: Learner, count: int) -> Iterator[_Lesson]:
         """Draw so many, and leave out any with nothing to teach."""

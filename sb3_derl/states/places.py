@@ -30,6 +30,11 @@ class Places:
     def version(self) -> int:
         return self._encoder.version
 
+    @property
+    def has_bystanders(self) -> bool:
+        """Whether any were found, as inputs or in a blend."""
+        return bool(self._encoder.bystanders.any() or self._encoder.survey.blend.size)
+
     def __call__(self, observations: Observations, count: int) -> list[Any]:
         encoder = self._encoder
         rows = encoder.rows(encoder.selected(observations, count), count)

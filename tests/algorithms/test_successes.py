@@ -169,17 +169,19 @@ def test_copying_narrows_a_gaussian_policy_only_to_seven_tenths(log_std_init):
     assert 0.66 < (taught(model, success, 300).log_std - log_std_init).exp().item() <= 0.7
 
 
-def test_copying_keeps_the_actor_to_the_directions_that_it_needs_and_leaves_the_critic():
+@pytest.mark.parametrize("has_bystanders", [True, False])
+def test_among_bystanders_copying_keeps_the_actor_to_few_directions_and_leaves_the_critic(has_bystanders):
     """The action is the sign of one blend of 12 inputs."""
     rng = np.random.default_rng(0)
     blend, seen = rng.normal(size=12), np.float32(rng.normal(size=(40, 12)))
     model = DePPO("MlpPolicy", Noise(spaces.Box(-9, 9, (12,)), spaces.Discrete(2)), seed=0, learning_rate=3e-3)
+    model._parts.coverage.encoder.survey.is_bystander[0] = has_bystanders
     critic = model.policy.mlp_extractor.value_net[0].weight.clone()
     success = episode(1, is_own=False, states=range(40))
     success.observations, success.actions = seen, (seen @ blend > 0).astype(int)
     layers = taught(model, success, 400).mlp_extractor
     first, second = th.linalg.svdvals(layers.policy_net[0].weight)[:2]
-    assert second < first / 5 and layers.value_net[0].weight.equal(critic)
+    assert (second < first / 5) == has_bystanders and layers.value_net[0].weight.equal(critic)
     assert np.mean(model.predict(seen, deterministic=True)[0] == success.actions) >= 0.9
 
 
