@@ -26,7 +26,7 @@ class ActionRepeat(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     # Gymnasium has a `RepeatAction`, but not in the older releases that we support.
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        rewards = []
+        rewards: list[float] = []
         has_ended = False
         while len(rewards) < self.num_repeats and not has_ended:
             observation, reward, terminated, truncated, info = self.env.step(action)

@@ -66,7 +66,7 @@ class SelfImitation:
         with learner.keeping_its_noise():
             for lesson in self._lessons(learner, count):
                 learner.losses["imitation_loss"] = loss = learner.imitation_loss(*lesson)
-                if self._keys.has_bystanders:  # where every input matters, the penalty would erase what it knows
+                if self._keys.has_many_bystanders:  # where most inputs matter, it would erase what is known
                     penalty = penalty or InputPenalty(singular_values, learner.network, loss, n_steps)
                     loss = loss + penalty()
                 learner.descend(learner.optimizers()[0], self._config.imitation_coef * loss, learner.max_grad_norm)

@@ -14,6 +14,7 @@ MOST_PLACES = 2048
 #: A usual step is this quantile of the steps' lengths, weighted by themselves so that standing still counts little.
 _USUAL_STEP = 0.4
 _NEIGHBOURS = 256
+_MANY = 0.1  # of the inputs
 
 
 class Places:
@@ -31,9 +32,10 @@ class Places:
         return self._encoder.version
 
     @property
-    def has_bystanders(self) -> bool:
-        """Whether any were found, as inputs or in a blend."""
-        return bool(self._encoder.bystanders.any() or self._encoder.survey.blend.size)
+    def has_many_bystanders(self) -> bool:
+        """Whether some are blended with the other inputs, or they are a material share of all."""
+        is_bystander = self._encoder.bystanders
+        return bool(self._encoder.survey.blend.size or is_bystander.sum() > _MANY * is_bystander.size)
 
     def __call__(self, observations: Observations, count: int) -> list[Any]:
         encoder = self._encoder

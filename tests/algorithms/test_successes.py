@@ -175,7 +175,7 @@ def test_among_bystanders_copying_keeps_the_actor_to_few_directions_and_leaves_t
     rng = np.random.default_rng(0)
     blend, seen = rng.normal(size=12), np.float32(rng.normal(size=(40, 12)))
     model = DePPO("MlpPolicy", Noise(spaces.Box(-9, 9, (12,)), spaces.Discrete(2)), seed=0, learning_rate=3e-3)
-    model._parts.coverage.encoder.survey.is_bystander[0] = has_bystanders
+    model._parts.coverage.encoder.survey.is_bystander[:2] = has_bystanders
     critic = model.policy.mlp_extractor.value_net[0].weight.clone()
     success = episode(1, is_own=False, states=range(40))
     success.observations, success.actions = seen, (seen @ blend > 0).astype(int)
