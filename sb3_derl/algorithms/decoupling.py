@@ -115,8 +115,8 @@ class Decoupling(Method):
 
         self.head_start.observe(bonus.size, episodes)
         self.keep(self.head_start.reminders(self.places.version))
-        if episodes and (unskilled := self.head_start.unskilled_returns(self.successes.is_on_trial)):
-            self.successes.look_for_an_outlier(unskilled)
+        if episodes:
+            self.head_start.try_a_new_clone(self.successes)
 
         # Explore less while the exploiter's own episodes teach it, and more while they don't and new states turn up.
         self.scheduler.observe(episodes)

@@ -14,6 +14,7 @@ from sb3_derl.data.demonstrations import Demonstration, as_seen
 from sb3_derl.data.episodes import Episode, EpisodeLog, Role, steps_kept
 from sb3_derl.data.replay import Replay
 from sb3_derl.data.storage_view import StorageView
+from sb3_derl.data.successes import Successes
 from sb3_derl.data.transitions import Transitions, join_steps
 from sb3_derl.exploration.scheduler import FRONTIER, ROUTE
 from sb3_derl.learning.cloning import clone
@@ -116,14 +117,14 @@ class HeadStart:
             self._set_replay_share()
             self._judge()
 
-    def unskilled_returns(self, is_on_trial: bool) -> list[float]:
-        """Until a new clone has had a trial, the explorer's returns. They stand for the exploiter's without the clone.
+    def try_a_new_clone(self, successes: Successes) -> None:
+        """Until a clone has had a trial, compare the best episodes with the explorer's, as with an unskilled policy's.
 
         Among a clone's own returns a success is not rare, so no trial would teach it the starts where it still fails.
         """
-        self._is_a_new_clone &= not is_on_trial
-        are_enough = min(len(self._own_returns), len(self._explorers_returns)) >= FEWEST_RETURNS
-        return list(self._explorers_returns) if self._is_a_new_clone and are_enough else []
+        self._is_a_new_clone &= not successes.is_on_trial
+        if self._is_a_new_clone and min(len(self._own_returns), len(self._explorers_returns)) >= FEWEST_RETURNS:
+            successes.look_for_an_outlier(self._explorers_returns)
 
     def _judge(self) -> None:
         """A trained policy gives way only to demonstrations that are clearly better."""

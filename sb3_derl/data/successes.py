@@ -99,6 +99,10 @@ class Successes:
         self.best_return = -math.inf
 
     @property
+    def n_steps(self) -> int:
+        return sum(len(episode.actions) for episode in self.episodes)
+
+    @property
     def gain(self) -> float:
         """In a trial, by how much the best return beats the exploiter's usual one."""
         return self.best_return - self._usual_return
@@ -178,7 +182,7 @@ class Successes:
         self.is_on_trial, self._was_outgrown = True, False
         self._returns.clear()
         self._hold(self.episodes)
-        self._pay_for(sum(len(episode.actions) for episode in self.episodes))
+        self._pay_for(self.n_steps)
 
     def _observe_own(self, task_return: float) -> None:
         self._recent.append(task_return)

@@ -29,14 +29,10 @@ def clone(learner: Learner, episodes: list[Transitions], view: StorageView) -> N
     actions = join([flatten(episode.actions) for episode in episodes])
     by_episode = np.split(np.arange(len(actions)), np.cumsum([len(episode.actions) for episode in episodes])[:-1])
     is_first = np.isin(np.arange(len(actions)), [rows[0] for rows in by_episode])
-    # A clone of a demonstrator that often idles would, acting greedily, idle for ever. Whole observations are
-    # compared, with any bystanders, so that the last wait at a red light is no loop.
-    keys = Keys(learner.policy.observation_space)
-    on_loops = [detours(keys(split_masks(own.observations)[0], len(own.actions))) for own in episodes]
-    totals = np.where(np.concatenate(on_loops), DETOUR_WEIGHT, 1).cumsum()
+    totals = None if network.is_recurrent else _chances(episodes, Keys(learner.policy.observation_space)).cumsum()
 
     def draw() -> np.ndarray:
-        if not network.is_recurrent:
+        if totals is not None:
             return totals.searchsorted(rng.uniform(0, totals[-1], BATCH_SIZE))
         count = -(-BATCH_SIZE * len(episodes) // len(actions))  # memory needs whole episodes
         return np.concatenate([by_episode[index] for index in rng.permutation(len(episodes))[:count]])
@@ -57,3 +53,10 @@ def clone(learner: Learner, episodes: list[Transitions], view: StorageView) -> N
             optimizer.param_groups[0]["lr"] = RATE * min(2 * share, 1)
             descend(optimizer, cloning_loss() + penalty(spared=SPARED if share < 0.5 else None))
     learner.end_cloning()
+
+
+def _chances(episodes: list[Transitions], keys: Keys) -> np.ndarray:
+    """Each step's relative chance. A clone of a demonstrator that often idles would, acting greedily, idle for ever."""
+    # Whole observations are compared, with any bystanders, so that the last wait at a red light is no loop.
+    on_loops = [detours(keys(split_masks(own.observations)[0], len(own.actions))) for own in episodes]
+    return np.where(np.concatenate(on_loops), DETOUR_WEIGHT, 1)

@@ -40,7 +40,7 @@ class SelfImitation:
 
     :param config: has ``imitation_coef``.
     :param view: turns stored steps into what the learner sees.
-    :param keys: says which observations are one state, and whether they have bystanders.
+    :param keys: says which observations are one state.
     """
 
     def __init__(self, config: Any, successes: Successes, view: StorageView, keys: Places) -> None:
@@ -62,12 +62,13 @@ class SelfImitation:
         if not (count and self._config.imitation_coef):
             return
         penalty: InputPenalty | None = None
-        n_steps = sum(len(episode.actions) for episode in successes.episodes)
+        # Where most inputs matter, the penalty would erase what is known.
+        is_penalised = self._keys.encoder.has_many_bystanders
         with learner.keeping_its_noise():
             for lesson in self._lessons(learner, count):
                 learner.losses["imitation_loss"] = loss = learner.imitation_loss(*lesson)
-                if self._keys.has_many_bystanders:  # where most inputs matter, it would erase what is known
-                    penalty = penalty or InputPenalty(singular_values, learner.network, loss, n_steps)
+                if is_penalised:
+                    penalty = penalty or InputPenalty(singular_values, learner.network, loss, successes.n_steps)
                     loss = loss + penalty()
                 learner.descend(learner.optimizers()[0], self._config.imitation_coef * loss, learner.max_grad_norm)
 

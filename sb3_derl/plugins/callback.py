@@ -9,9 +9,9 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, is_vecenv_wrapped
 
-from sb3_derl.common.checks import switch
+from sb3_derl.common.checks import or_auto, switch
 from sb3_derl.common.settings import names_mistakes
-from sb3_derl.plugins.fresh import FreshSampler, note_stored_bonuses
+from sb3_derl.plugins.fresh import FreshSampler, note_stored_bonuses, suits_fresh_bonuses
 from sb3_derl.plugins.live_state import LiveState
 from sb3_derl.plugins.shaper import Shaper, check_coefs
 from sb3_derl.plugins.wrapper import VecIntrinsicReward
@@ -41,7 +41,8 @@ class IntrinsicRewardCallback(BaseCallback):
     :param extrinsic_coef: the weight of the task reward. 0 gives pure curiosity.
     :param verbose: 1 prints what ``"auto"`` chose, as a verbose model does.
     :param fresh_bonus: for an off-policy algorithm, keep the bonus out of the replay buffer, and work it out when a
-        batch is drawn. An episodic part stays as it was.
+        batch is drawn. An episodic part stays as it was. ``"auto"`` does so under ``intrinsic_coef="auto"``, whose
+        fading would not reach a stored bonus, wherever the buffer and the reward allow it.
     """
 
     #: The reward, once training has started.
@@ -55,7 +56,7 @@ class IntrinsicRewardCallback(BaseCallback):
         intrinsic_coef: float | str | Schedule = "auto",
         extrinsic_coef: float | Schedule = 1.0,
         verbose: int = 0,
-        fresh_bonus: bool = False,
+        fresh_bonus: bool | str = "auto",
     ) -> None:
         super().__init__(verbose)
         self._reward = checked_reward(intrinsic_reward)
@@ -63,7 +64,7 @@ class IntrinsicRewardCallback(BaseCallback):
         self.intrinsic_coef = intrinsic_coef
         self.extrinsic_coef = extrinsic_coef
         check_coefs(self)
-        self._is_fresh = switch("fresh_bonus", fresh_bonus)
+        self._fresh_bonus = or_auto(switch)("fresh_bonus", fresh_bonus)
         self.reward_module = None
 
     def _init_callback(self) -> None:
@@ -81,6 +82,7 @@ class IntrinsicRewardCallback(BaseCallback):
 
         shaper = Shaper(env, self._reward, self._reward_kwargs, model.gamma, model.device, model.seed)
         previous = getattr(model, _STATE, None)
+        self._has_had_a_bonus = previous is not None
         live = previous.owner if isinstance(previous, LiveState) else None
         if live and live.fits(shaper):
             live.env, live.runner.gamma, shaper = env, shaper.runner.gamma, live
@@ -113,13 +115,20 @@ class IntrinsicRewardCallback(BaseCallback):
         if isinstance(model, OffPolicyAlgorithm):
             if isinstance(vars(model.replay_buffer).get("sample"), FreshSampler):
                 del vars(model.replay_buffer)["sample"]
-            if self._is_fresh and "train" in vars(model):
-                raise ValueError(
-                    "fresh_bonus=True cannot work where `train` was replaced, as ParallelTrainCallback does: that "
-                    "trains on a copy of the replay buffer, which would have no bonus."
-                )
-            if self._is_fresh:
+            if self._is_fresh(model):
                 self._sampler = FreshSampler(model.replay_buffer, self._shaper)
+
+    def _is_fresh(self, model: OffPolicyAlgorithm) -> bool:
+        trains_elsewhere = "train" in vars(model)
+        if self._fresh_bonus == "auto":
+            is_wanted = self.intrinsic_coef == "auto" and self._shaper.runner.can_recompute and not trains_elsewhere
+            return is_wanted and suits_fresh_bonuses(model.replay_buffer, self._has_had_a_bonus)
+        if self._fresh_bonus and trains_elsewhere:
+            raise ValueError(
+                "fresh_bonus=True cannot work where `train` was replaced, as ParallelTrainCallback does: that "
+                "trains on a copy of the replay buffer, which would have no bonus."
+            )
+        return self._fresh_bonus
 
     def _on_rollout_start(self) -> None:
         self._rollout_began = self.model.num_timesteps
@@ -164,7 +173,8 @@ class IntrinsicRewardCallback(BaseCallback):
         end = self.model._total_timesteps
         # By the start of the rollout, so that a call of one rollout keeps its bonus.
         call_remaining = (end - self._rollout_began) / max(end - self._call_began, 1) if self._fades else 1.0
-        changes = self._shaper.changes(self, 1 - self.num_timesteps / end, call_remaining, not self._on_policy)
+        is_stored = not (self._on_policy or self._sampler)  # and so is added to the raw reward
+        changes = self._shaper.changes(self, 1 - self.num_timesteps / end, call_remaining, is_stored)
         self._shaper.record(self.logger)
         return changes
 

@@ -1,7 +1,7 @@
 """What the callback and the wrapper share: the change that a bonus makes to the rewards of a VecEnv."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,7 @@ class Shaper:
         self._scale = BonusScale()
         self._episodes = EpisodeLog(env.num_envs, max_steps=0)
         self._returns: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self._returns_vary = False
         #: The latest weights of the bonus and of the task reward, and what is taken off the bonus first.
         self.intrinsic_coef, self.extrinsic_coef, self.centre = 0.0, 1.0, 0.0
         self.last_observations: Observations = None
@@ -93,8 +94,10 @@ class Shaper:
         self.is_automatic = coef == "auto"
         if self.is_automatic:
             self._scale.observe(raw, (raw if on_raw else seen).rewards, bonus, self.runner.gamma)
-            self._returns.extend(episode.task_return for episode in self._episodes.add(raw, raw))
-            self.intrinsic_coef = self._scale.weight * self._share_of_the_weight(call_remaining)
+            if ended := self._episodes.add(raw, raw):
+                self._observe_returns(episode.task_return for episode in ended)
+            faded = float(np.interp(call_remaining, FADE, (LAST_WEIGHT, 1)))
+            self.intrinsic_coef = self._scale.weight * min(faded, WHILE_TAUGHT if self._returns_vary else 1)
             self.centre = self._scale.centre
         else:
             self.intrinsic_coef, self.centre = scheduled("intrinsic_coef", coef, progress_remaining), 0.0
@@ -106,10 +109,9 @@ class Shaper:
         bonus, extra = self.recorder.blank(self.intrinsic_coef * (bonus - self.centre)), self.extrinsic_coef - 1
         return bonus + extra * seen.rewards, bonus + extra * raw.rewards
 
-    def _share_of_the_weight(self, call_remaining: float) -> float:
-        _, spread = level_and_spread(self._returns)
-        faded = float(np.interp(call_remaining, FADE, (LAST_WEIGHT, 1)))
-        return min(faded, WHILE_TAUGHT) if spread > 0 else faded
+    def _observe_returns(self, task_returns: Iterable[float]) -> None:
+        self._returns.extend(task_returns)
+        self._returns_vary = level_and_spread(self._returns)[1] > 0
 
     def change_stored_reward(self, raw_change: np.ndarray) -> None:
         """Under ``VecNormalize``, a replay buffer stores the raw reward rather than the one returned."""
@@ -125,6 +127,7 @@ class Shaper:
 
     def load(self, state: dict[str, Any], source: Any) -> None:
         self.runner.load(state, source)
-        if scale := reward_state(state).get("bonus_scale"):
-            self._scale.load_state_dict(scale)
-        self._returns.extend(state.get("returns", ()))
+        state = reward_state(state)
+        if "bonus_scale" in state:
+            self._scale.load_state_dict(state["bonus_scale"])
+            self._observe_returns(state["returns"])

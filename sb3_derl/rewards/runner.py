@@ -111,9 +111,13 @@ class RewardRunner:
         kept = np.ones((len(transitions.rewards), self.module.n_kept), np.float32) if kept is None else kept
         return self._checked(self.module.recompute(transitions, kept[:, None]), transitions).ravel()
 
+    @property
+    def can_recompute(self) -> bool:
+        return type(self.module).recompute is not IntrinsicReward.recompute
+
     def start_keeping(self) -> None:
         """From now on, ``kept`` is what a replay must store beside the steps that were last scored."""
-        if not self.keeps and type(self.module).recompute is IntrinsicReward.recompute:
+        if not self.keeps and not self.can_recompute:
             warnings.warn(f"{self.name} has no recompute method, so replayed steps keep their old bonus", stacklevel=2)
         self.keeps = True
 

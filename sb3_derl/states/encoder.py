@@ -14,6 +14,7 @@ from sb3_derl.states.cells import Cells, Survey
 from sb3_derl.states.pictures import PictureCells
 
 _FINE_AXES = 6
+_MANY = 0.1  # of the inputs
 
 
 class StateEncoder:
@@ -58,6 +59,11 @@ class StateEncoder:
     def bystanders(self) -> np.ndarray:
         """Which inputs now make no new state. Pictures are left out, and a Discrete input is one, not a one-hot."""
         return self.survey.is_bystander[~self._is_picture]
+
+    @property
+    def has_many_bystanders(self) -> bool:
+        """Whether some are blended with the other inputs, or they are a material share of all."""
+        return bool(self.survey.blend.size or self.bystanders.sum() > _MANY * self.bystanders.size)
 
     def _numbered(self, observations: Observations) -> Observations:
         if not self.pictures:

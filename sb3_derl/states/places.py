@@ -14,7 +14,6 @@ MOST_PLACES = 2048
 #: A usual step is this quantile of the steps' lengths, weighted by themselves so that standing still counts little.
 _USUAL_STEP = 0.4
 _NEIGHBOURS = 256
-_MANY = 0.1  # of the inputs
 
 
 class Places:
@@ -24,21 +23,15 @@ class Places:
     """
 
     def __init__(self, encoder: StateEncoder) -> None:
-        self._encoder = encoder
+        self.encoder = encoder
         self._fitted_to = -1
 
     @property
     def version(self) -> int:
-        return self._encoder.version
-
-    @property
-    def has_many_bystanders(self) -> bool:
-        """Whether some are blended with the other inputs, or they are a material share of all."""
-        is_bystander = self._encoder.bystanders
-        return bool(self._encoder.survey.blend.size or is_bystander.sum() > _MANY * is_bystander.size)
+        return self.encoder.version
 
     def __call__(self, observations: Observations, count: int) -> list[Any]:
-        encoder = self._encoder
+        encoder = self.encoder
         rows = encoder.rows(encoder.selected(observations, count), count)
         if encoder.is_exact:
             return encoder.exact_keys(rows)
@@ -47,12 +40,12 @@ class Places:
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
         """The continuous inputs, in units in which a squared distance is the mean of the squares in cells' widths."""
-        return unblended(rows, self._encoder.survey.blend).take(self._axes, axis=1) / self._units
+        return unblended(rows, self.encoder.survey.blend).take(self._axes, axis=1) / self._units
 
     def _follow_encoder(self) -> None:
         if self._fitted_to == self.version:
             return
-        survey = self._encoder.survey
+        survey = self.encoder.survey
         self._find_axes()
         sample = survey.sample()
         has_steps = survey.widths.any() and sample and len(sample[0]) > 1
@@ -61,7 +54,7 @@ class Places:
 
     def _find_axes(self) -> None:
         self._fitted_to = self.version
-        widths = self._encoder.survey.widths
+        widths = self.encoder.survey.widths
         self._axes = widths.nonzero()[0]
         self._units = widths[self._axes] * np.sqrt(len(self._axes))
 

@@ -40,6 +40,7 @@ def reward_state(state: dict[str, Any]) -> dict[str, Any]:
         }
     if "bonus_scale" in state:
         state["bonus_scale"] = bonus_scale(state["bonus_scale"])
+        state.setdefault("returns", [])  # up to format 3, none were kept
     return state
 
 
