@@ -410,6 +410,9 @@ class Algorithm(BaseAlgorithm):
     ) -> Self:
         """Load a saved model. ``kwargs`` replace saved settings, but cannot change the reward or the networks."""
         contents = model_file.read(path, cls, custom_objects, print_system_info, kwargs)
+        if env is not None:  # first, or the constructor would blame the policy
+            env = cls._wrap_env(maybe_make_env(env, 0))
+            check_for_correct_spaces(env, contents.spaces.observation_space, contents.spaces.action_space)
         model = cls(env=env, device=device, _init_setup_model=False, **contents.settings)  # type: ignore[call-arg]
         cls._restore(model, contents, path, force_reset)
         return model
@@ -418,8 +421,6 @@ class Algorithm(BaseAlgorithm):
         saved = contents.spaces
         if self.env is None:
             self.observation_space, self.action_space, _, self.n_envs = saved
-        else:
-            check_for_correct_spaces(self.env, saved.observation_space, saved.action_space)
         self._reward_space = saved.reward_space
         self._saved = contents.state["reward"], path
         self._setup_model()

@@ -88,6 +88,7 @@ class DecoupledAlgorithm(Algorithm):
         self._settings.adopt()
         self._main.inspect()
         self._method.keep(self._method.head_start.add(checked, self.env))
+        self._watch.facts |= self._method.facts()
         return self
 
     def save_exploiter(self, path: File, maskable: bool = False) -> None:

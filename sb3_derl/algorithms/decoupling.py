@@ -263,4 +263,4 @@ class Decoupling(Method):
             **self.scheduler.chosen(),
         }
         facts = {"decoupled": True, "automatic": config.intrinsic_coef == "auto", "changed": changed, "chosen": chosen}
-        return {**facts, "has_demonstrations": bool(self.head_start.demonstrations)}
+        return {**facts, "demonstrated_return": self.head_start.demonstrated_return}

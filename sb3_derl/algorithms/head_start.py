@@ -62,6 +62,11 @@ class HeadStart:
             self._replay.set_demonstrations(join_steps(steps) if steps else None)
             self._set_replay_share()
 
+    @property
+    def demonstrated_return(self) -> float | None:
+        """The mean of the demonstrations' returns, if there are any."""
+        return float(np.mean(self._returns)) if self._returns else None
+
     def _set_replay_share(self) -> None:
         if self._replay and self._returns:
             self._replay.demonstrators_lead = lead(self._returns, self._own_returns) if self._own_returns else 1.0

@@ -60,6 +60,10 @@ def names_mistakes(constructor: F) -> F:
 
     @wraps(constructor)
     def checked(self: object, *args: object, **kwargs: object) -> None:
+        if "demonstrations" in kwargs and hasattr(type(self), "add_demonstrations"):  # it is a key in YAML
+            raise ValueError(
+                f"Give demonstrations to the model: {type(self).__name__}(...).add_demonstrations(episodes)"
+            )
         check_keys(f"{type(self).__name__} argument", kwargs, valid)
         constructor(self, *args, **kwargs)
 

@@ -1,5 +1,6 @@
 """Reading recorded episodes, in Minari's layout, and bringing them into the form that a model stores."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -65,7 +66,24 @@ def read(
         demonstrations.append(own._replace(observations=_through(wrappers[level:], own.observations)))
     if not demonstrations:
         raise ValueError("The demonstrations have no episodes")
+    _warn_if_useless(demonstrations)
     return demonstrations
+
+
+def _warn_if_useless(demonstrations: list[Demonstration]) -> None:
+    """These are valid episodes, but far more often they come from a mistake in recording."""
+    if not any(own.rewards.any() for own in demonstrations):
+        warnings.warn(
+            "All rewards of the demonstrations are 0, so nothing shows that they are good, and the policy is not "
+            "fitted to them. Record the rewards that the task pays.",
+            stacklevel=4,
+        )
+    if not any((array != array[0]).any() for own in demonstrations for array in leaves(own.observations)):
+        warnings.warn(
+            "The demonstrations' observations never change within an episode. If the environment reuses its array "
+            "or dict, record copy.deepcopy(observation).",
+            stacklevel=4,
+        )
 
 
 def as_seen(demonstration: Demonstration, env: VecEnv | None) -> Demonstration:
@@ -116,13 +134,15 @@ def _stacked(stack: StackedObservations, frames: Observations) -> Observations:
 def _field(episode: Any, name: str) -> Any:
     value = episode.get(name) if isinstance(episode, Mapping) else getattr(episode, name, None)
     if value is None:
-        raise ValueError(f"{name} is missing")
+        found = ", ".join(map(str, episode)) if isinstance(episode, Mapping) else f"a {type(episode).__name__}"
+        raise ValueError(f"{name} is missing. An episode has the fields {', '.join(FIELDS)}. Found: {found}")
     try:
         if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):  # as `step` returns them
             value = {key: [own[key] for own in value] for key in value[0]}
         return each(np.asarray, dict(value) if isinstance(value, Mapping) else value)
     except (ValueError, KeyError, TypeError):
-        raise ValueError(f"{name} must have the same shape at every step") from None
+        kinds = " and ".join(sorted({type(own).__name__ for own in value}))
+        raise ValueError(f"{name} must have the same shape at every step. Its steps are of type {kinds}") from None
 
 
 def _fits(observations: Observations, space: spaces.Space) -> bool:
@@ -157,7 +177,8 @@ def _members(name: str, values: Any, space: Any, count: int) -> Any:
     if isinstance(values, dict) or values.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be an array of numbers")
     if values.shape != (count, *space.shape):
-        more = ", with one more observation than actions" if name.startswith("observations") else ""
+        is_miscounted = name.startswith("observations") and values.shape[:1] != (count,)
+        more = ", with one more observation than actions" if is_miscounted else ""
         raise ValueError(f"{name} has the shape {values.shape}, and needs {(count, *space.shape)}{more}")
     with np.errstate(over="ignore", invalid="ignore"):
         typed = values.astype(space.dtype)

@@ -60,17 +60,17 @@ def _for_ours(state: Record, go_on: str | None, states_recur: bool) -> Iterator[
     rebuilt = f"model = {algorithm}.from_stock(model, env"
     if defaults := dict.fromkeys(facts.get("changed", ())):
         defaults |= {"intrinsic_reward_kwargs": None} if "intrinsic_reward" in defaults else {}
-        yield f"Go back to the defaults for exploring: {rebuilt}{_arguments(facts, algorithm, defaults)})"
+        yield f"Go back to the defaults for exploring: {rebuilt}{_ending(facts, algorithm, defaults)}"
     if go_on:
         yield go_on
     if not states_recur and "inputs" not in facts.get("arguments", {}).get("intrinsic_reward_kwargs", ""):
-        inputs = _arguments(facts, algorithm, {"intrinsic_reward_kwargs": '{"inputs": inputs}'})
-        yield f"To the bonus nearly every state is new. List the inputs that matter: {rebuilt}{inputs})"
+        inputs = _ending(facts, algorithm, {"intrinsic_reward_kwargs": '{"inputs": inputs}'})
+        yield f"To the bonus nearly every state is new. List the inputs that matter: {rebuilt}{inputs}"
     suits_sac = facts.get("replaying") == "DeSAC" and not facts.get("has_pictures")
     following = {"DeA2C": "DePPO", "DeDQN": "DePPO", "DePPO": "DeSAC" if suits_sac else None}
     if (other := following.get(algorithm)) and not facts.get("has_goals"):
         yield f"Try another algorithm: {_built(facts, other)}"
-    if not facts.get("has_demonstrations"):
+    if not _has_demonstrations(facts):
         yield f"Show it some good episodes: model.add_demonstrations(episodes){learn_on(state)}"
     if state["noisy_inputs"]:
         yield "If the task does not depend on the bystanders, take them out of the observation."
@@ -82,11 +82,16 @@ def _kept(facts: Record, algorithm: str, kind: str) -> dict[str, str]:
     return {name: source for name, source in facts.get(kind, {}).items() if is_alike or name in _SHARED}
 
 
-def _arguments(facts: Record, algorithm: str, changed: dict[str, str | None]) -> str:
-    """One that is changed to ``None`` is left out."""
+def _has_demonstrations(facts: Record) -> bool:
+    return facts.get("demonstrated_return") is not None
+
+
+def _ending(facts: Record, algorithm: str, changed: dict[str, str | None]) -> str:
+    """The rest of a line that builds a model, after ``env``. An argument that is changed to ``None`` is left out."""
     masks = {"use_masking": "True"} if facts.get("uses_masks") and algorithm.startswith("De") else {}
     arguments = {**_kept(facts, algorithm, "arguments"), **masks, **changed}
-    return "".join(f", {name}={source}" for name, source in arguments.items() if source)
+    listed = "".join(f", {name}={source}" for name, source in arguments.items() if source)
+    return f"{listed}).add_demonstrations(episodes)" if _has_demonstrations(facts) else f"{listed})"
 
 
 def _built(facts: Record, algorithm: str, **changed: str | None) -> str:
@@ -94,4 +99,4 @@ def _built(facts: Record, algorithm: str, **changed: str | None) -> str:
         changed["policy_kwargs"] = "{" + ", ".join(f'"{name}": {source}' for name, source in kept.items()) + "}"
     policy = facts.get("policy", "MlpPolicy")
     own = _kept(facts, algorithm, "own_policy").get(policy, f'"{policy}"')
-    return f"model = {algorithm}({own}, env{_arguments(facts, algorithm, changed)})"
+    return f"model = {algorithm}({own}, env{_ending(facts, algorithm, changed)}"

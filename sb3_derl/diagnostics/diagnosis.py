@@ -44,21 +44,24 @@ class Diagnosis:
     __repr__ = __str__
 
 
-def diagnose(model: Any, env: gym.Env | VecEnv | None = None) -> Diagnosis:
+def diagnose(model: Any, env: gym.Env | VecEnv | str | None = None) -> Diagnosis:
     """Say how a model's training went, and what to try next. It changes neither the model nor any statistic.
 
     :param model: one of our algorithms, or a stock one that trained with ``ExplorationCallback``. It may be loaded.
-    :param env: where to play at least ten greedy episodes, wrapped as in training. Without it no environment is
-        stepped, and the run's record alone is judged.
+    :param env: where to play 30 greedy episodes, or 20,000 steps, wrapped as in training. Without it no environment
+        is stepped, and the run's record alone is judged.
     """
     state = getattr(model, STATE, None)
     if state is None:
         return diagnosis_of(None)
     state = current(state if isinstance(state, dict) else state.state_dict())
     state = {**state, "facts": state["facts"] | facts_of(model)}  # the model may have changed since it trained
-    played = DummyVecEnv([lambda: env]) if isinstance(env, gym.Env) else env
-    can_play = played is not None and state["episodes"]["count"]
-    return diagnosis_of(state, greedy_episodes(model, played, state["facts"]["uses_masks"]) if can_play else None)  # type: ignore[arg-type]
+    if env is None or (state["steps"] and not state["episodes"]["count"]):  # a task without episodes has none to play
+        return diagnosis_of(state)
+    played: Any = gym.make(env) if isinstance(env, str) else env
+    if isinstance(played, gym.Env):
+        played = DummyVecEnv([lambda single=played: single])
+    return diagnosis_of(state, greedy_episodes(model, played, state["facts"]["uses_masks"]))
 
 
 def diagnosis_of(state: dict[str, Any] | None, greedy: list[tuple[float, float]] | None = None) -> Diagnosis:
@@ -72,10 +75,15 @@ def diagnosis_of(state: dict[str, Any] | None, greedy: list[tuple[float, float]]
     if run is None or (state["steps"] < FEWEST_STEPS and verdict not in ("healthy", "improving")):
         finding = f"It is too early to tell: {state['episodes']['count']:,} episodes ended in {state['steps']:,} steps."
         line = f"Train for longer: model{advice.learn_on(state, _FAIR_TRIAL)}"
-        return Diagnosis("unknown", f"{finding} {_figures(run)}" if run else finding, line)
+        if run:
+            finding += f" {_figures(run)}"
+        elif greedy:  # as of a clone that has not trained yet
+            finding += f" The greedy policy scores {np.mean(greedy, axis=0)[0]:.3g}."
+        return Diagnosis("unknown", finding + _of_demonstrations(state), line)
 
-    finding, tells = f"{sentence} {_figures(run)}", run.measure == "success"
-    if _greedy_fails(run):
+    finding, tells = f"{sentence} {_figures(run)}{_of_demonstrations(state)}", run.measure == "success"
+    only_sampling_succeeds = verdict == "healthy" and tells and run.greedy and run.greedy.value < _SUCCEEDS
+    if _greedy_fails(run) or only_sampling_succeeds:
         return Diagnosis(verdict, finding, advice.SAMPLE)
     if verdict == "healthy":
         return Diagnosis(verdict, finding, "Nothing needs changing." if tells else advice.IF_ENOUGH)
@@ -170,8 +178,14 @@ def _go_on(run: Evidence, state: dict[str, Any], verdict: str) -> str | None:
     return None
 
 
-def _listed(inputs: list[int]) -> str:
-    if len(inputs) > 2 and inputs[-1] - inputs[0] == len(inputs) - 1:
+def _of_demonstrations(state: dict[str, Any]) -> str:
+    mean = state["facts"].get("demonstrated_return")
+    return "" if mean is None else f" The demonstrations' mean return is {mean:.3g}."
+
+
+def _listed(inputs: list[Any]) -> str:
+    """Indices, or for a Dict observation names."""
+    if len(inputs) > 2 and isinstance(inputs[0], int) and inputs == list(range(inputs[0], inputs[-1] + 1)):
         return f"{inputs[0]} to {inputs[-1]}"
     return ", ".join(map(str, inputs[:8])) + f" and {len(inputs) - 8} more" * (len(inputs) > 8)
 

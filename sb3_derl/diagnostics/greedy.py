@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 
 from sb3_derl.common.randomness import LOCK
 
-_EPISODES = 10
+_EPISODES = 30
 _MOST_STEPS = 20_000
 
 

@@ -234,7 +234,7 @@ class Watch:
             "period": self._period,
             "evaluations": list(self._evaluations.rows),
             "view": self._view,
-            "noisy_inputs": np.flatnonzero(self._coverage.encoder.survey.is_bystander).tolist(),
+            "noisy_inputs": self._coverage.encoder.bystanders_in(self._space),
             "coverage": {"count": self._coverage.count},
             "rare_share": self._coverage.rare_share,
             "episodes": self._episodes.state_dict(),

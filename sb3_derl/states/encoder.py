@@ -1,6 +1,7 @@
 """One notion of a state, which the bonus, the frontier and coverage share."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,13 @@ class StateEncoder:
     def has_many_bystanders(self) -> bool:
         """Whether some are blended with the other inputs, or they are a material share of all."""
         return bool(self.survey.blend.size or self.bystanders.sum() > _MANY * self.bystanders.size)
+
+    def bystanders_in(self, space: spaces.Space) -> list[int | str]:
+        """Their indices in a whole observation of this space, once flattened. In a Dict they are as ``"key[2]"``."""
+        indices = each(lambda part: np.arange(int(np.prod(part.shape))).reshape(1, *part.shape), parts(space))
+        chosen = by_key(self.selected(indices, 1))
+        inputs = [(key, int(index)) for key in sorted(chosen.keys() - self.pictures) for index in chosen[key].ravel()]
+        return [f"{key}[{index}]" if key else index for key, index in compress(inputs, self.bystanders)]
 
     def _numbered(self, observations: Observations) -> Observations:
         if not self.pictures:

@@ -13,7 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC
+from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, diagnose
 from sb3_derl.cli import main
 from sb3_derl.common.arrays import each
 from sb3_derl.data.demonstrations import read
@@ -235,7 +235,7 @@ GOOD["observations"] = each(lambda *rows: np.array(rows), *GOOD["observations"])
 @pytest.mark.parametrize(
     ("field", "spoil", "message"),
     [
-        ("rewards", lambda _: None, "rewards is missing"),
+        ("rewards", lambda _: None, "rewards is missing. An episode has the fields observations, .* Found: "),
         ("rewards", lambda own: own[1:], r"rewards has the shape \(6,\), and needs \(7,\)"),
         ("rewards", lambda own: [np.nan, *own[1:]], "rewards has a NaN"),
         ("rewards", lambda own: [1e300, *own[1:]], "rewards has a NaN or an infinite"),
@@ -244,6 +244,8 @@ GOOD["observations"] = each(lambda *rows: np.array(rows), *GOOD["observations"])
         ("actions", lambda own: np.ravel(own), "actions has the shape"),
         ("actions", lambda own: [[0, 1], *own[1:]], "actions must have the same shape"),
         ("actions", lambda own: np.add(own, 4), "actions has values outside"),
+        ("actions", lambda own: [(own[0], {}), *own[1:]], "actions must .* of type ndarray and tuple"),
+        ("observations", lambda own: each(lambda a: a[:, None], own), r"observations\['image'\] has the shape .*\)$"),
         ("terminations", lambda own: [True] * 7, "terminations is true at step 0"),
         ("observations", lambda own: own["vector"], "observations must be a dict with the keys image, index, vector"),
         ("observations", lambda own: each(lambda a: a[1:], own), r"observations\['image'\].*one more observation"),
@@ -258,6 +260,33 @@ def test_a_bad_episode_is_named_with_its_field_and_nothing_changes(field, spoil,
     with pytest.raises(ValueError, match=f"Episode 1 of the demonstrations: {message}"):
         model.add_demonstrations([GOOD, GOOD | {field: spoil(GOOD[field])}])
     assert th.equal(before, weights(model.policy)) and not model._method.head_start.demonstrations
+
+
+@pytest.mark.parametrize(
+    ("field", "spoil", "message"),
+    [
+        ("rewards", np.zeros_like, "All rewards of the demonstrations are 0"),
+        ("observations", lambda own: [own[-1]] * len(own), "observations never change"),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_likely_mistake_in_recording_is_named(field, spoil, message):
+    episodes = right(Echo(), 3)
+    model = DePPO("MlpPolicy", Echo()).add_demonstrations(episodes)
+    with pytest.warns(UserWarning, match=message) as caught:
+        model.add_demonstrations([own | {field: spoil(own[field])} for own in episodes])
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_the_yaml_key_as_an_argument_leads_to_the_method():
+    with pytest.raises(ValueError, match=r"DePPO\(...\).add_demonstrations"):
+        DePPO("MlpPolicy", Echo(), demonstrations=[])
+
+
+def test_a_clone_is_diagnosed_before_it_trains():
+    model = DePPO("MlpPolicy", Echo(reward=3), seed=100).add_demonstrations(right(Echo(reward=3)))
+    finding = diagnose(model, Echo(reward=2)).finding
+    assert finding.endswith("The greedy policy scores 2. The demonstrations' mean return is 3.")
 
 
 @pytest.mark.parametrize("given", [[], GOOD, "a/name-v0", None])

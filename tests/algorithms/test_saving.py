@@ -13,7 +13,7 @@ from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO, VecIntrinsicRewar
 from sb3_derl.saving import files as storage
 from sb3_derl.saving.replay_file import replay_state
 from tests.algorithms.test_interface import QUICK, every_algorithm, fitted, quick
-from tests.helpers import VECTOR, Clock, Noise, python, vec, weights
+from tests.helpers import OBSERVATION_SPACES, VECTOR, Clock, Noise, python, vec, weights
 
 BONUS = {"intrinsic_reward": "sum", "intrinsic_reward_kwargs": {"rewards": ["rnd", "count"], "update_every": 5}}
 
@@ -171,3 +171,9 @@ def test_a_model_interrupted_by_ctrl_c_saves_and_goes_on(tmp_path):
     assert zipfile.is_zipfile(tmp_path / "model.zip")
     for resumed in (model, DualValuePPO.load(tmp_path / "model", vec(Noise))):
         assert resumed.learn(20, reset_num_timesteps=False).num_timesteps == 46
+
+
+def test_loading_into_another_task_names_the_spaces(tmp_path):
+    DePPO("MlpPolicy", Noise()).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="Observation spaces do not match"):
+        DePPO.load(tmp_path / "model", Noise(OBSERVATION_SPACES["dict"]))

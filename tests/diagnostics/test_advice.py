@@ -18,6 +18,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 
 from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO, ExplorationCallback, diagnose
 from sb3_derl.diagnostics.diagnosis import diagnosis_of
+from sb3_derl.zoo.demonstrations import record as recorded
 from sb3_derl_envs import Bystanders
 from tests.diagnostics.records import chances, record
 from tests.helpers import ACTION_SPACES, Noise, weights
@@ -151,6 +152,38 @@ def test_drifting_inputs_are_named():
     found = diagnosis_of(state | {"steps": 200_000})
     assert "bystanders, which the agent does not affect: 2 to 61." in found.finding
     assert "take them out of the observation" in found.advice and "go on" not in found.advice
+
+
+@pytest.mark.parametrize(
+    ("space", "inputs", "found", "names"),
+    [
+        (spaces.Box(0, 1, (9,)), [7, 2, 5], [True, False, True], [7, 5]),
+        (spaces.Dict(hook=spaces.Box(0, 1, (2,)), crate=spaces.Discrete(3)), None, [1, 0, 1], ["crate[0]", "hook[1]"]),
+        (spaces.Dict(hook=spaces.Box(0, 1, (2,)), crate=spaces.Discrete(3)), ["hook"], [True, False], ["hook[0]"]),
+    ],
+)
+def test_bystanders_are_named_as_in_the_whole_observation(space, inputs, found, names):
+    policy = "MultiInputPolicy" if isinstance(space, spaces.Dict) else "MlpPolicy"
+    model = DePPO(policy, Noise(space), intrinsic_reward_kwargs={"inputs": inputs})
+    model.reward_module.encoder.survey.is_bystander[:] = found
+    assert model.exploration_state.state_dict()["noisy_inputs"] == names
+    assert f"affect: {', '.join(map(str, names))}." in diagnosis_of(record([0] * 80, noisy_inputs=names)).finding
+
+
+@pytest.mark.usefixtures("brief_cloning")
+def test_a_line_that_builds_a_model_keeps_the_demonstrations():
+    env = DISCRETE()
+    episodes = [recorded(env, lambda env, _: env.action_space.sample())]
+    model = DeA2C("MlpPolicy", env).add_demonstrations(episodes)
+    new = pasted(advice_for(model), model, env, episodes=episodes)
+    assert type(new) is DePPO and len(new._method.head_start.demonstrations) == 1
+
+
+@pytest.mark.parametrize(("successes", "advice"), [(27, "Nothing needs changing."), (23, "deterministic=False")])
+def test_a_greedy_policy_that_often_fails_is_not_called_fine(successes, advice):
+    sampled = chances([0, 0.95, 0.95])
+    found = diagnosis_of(record(sampled, sampled), [(1, 1)] * successes + [(0, 0)] * (30 - successes))
+    assert found.verdict == "healthy" and advice in found.advice
 
 
 @pytest.mark.parametrize(("cls", "task"), [(DePPO, DISCRETE), (DeDQN, DISCRETE), (DeSAC, BOX)])

@@ -76,3 +76,8 @@ def test_the_policy_sees_observations_as_it_did_in_training(wrap):
     model.predict = lambda rows, *args, **kwargs: seen.update(rows.ravel()) or predict(rows, *args, **kwargs)
     diagnose(model, wrap(vec(Clock)))
     assert sorted(seen) == pytest.approx([-(1.5**0.5), 0, 1.5**0.5], abs=0.05)
+
+
+def test_an_environment_may_be_given_by_its_id():
+    model = A2C("MlpPolicy", "MountainCar-v0").learn(200, ExplorationCallback())
+    assert "The greedy policy scores -200." in diagnose(model, "MountainCar-v0").finding

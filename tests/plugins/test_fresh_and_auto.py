@@ -1,4 +1,4 @@
-"""`fresh_bonus=True`, and `intrinsic_coef="auto"`."""
+"""`fresh_bonus`, and `intrinsic_coef="auto"`."""
 
 import pytest
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3, HerReplayBuffer
@@ -33,6 +33,33 @@ def test_the_buffer_holds_task_rewards_and_a_batch_has_the_present_bonus(cls):
         assert set(model.replay_buffer.rewards[:6].ravel()) == {2}
         assert drawn(model) == pytest.approx(dict.fromkeys(range(3), 1 + 10 / visits**0.5))
     assert drawn(model.learn(6, reset_num_timesteps=False)) == dict.fromkeys(range(3), 2)
+
+
+@hosts
+def test_by_default_the_fading_of_the_automatic_weight_reaches_replayed_steps(cls):
+    model = host(cls, vec(Clock, reward=2.0, **actions(cls)), train_freq=3)
+    model.learn(60, callback := IntrinsicRewardCallback("count"))
+    assert set(model.replay_buffer.rewards[:30].ravel()) == {2}
+    weight, centre = 0.02 * callback._shaper._scale.weight, callback._shaper.centre
+    assert drawn(model) == pytest.approx(dict.fromkeys(range(3), 2 + weight * (20**-0.5 - centre)), abs=1e-6)
+
+
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_by_default_a_buffer_that_holds_bonuses_goes_on_storing_them(is_marked):
+    model = host(DQN, vec(Clock), train_freq=3).learn(12, IntrinsicRewardCallback("count", None, 1))
+    if not is_marked:  # as up to format 2
+        del model.replay_buffer.intrinsic_reward_is_stored
+    model.learn(12, IntrinsicRewardCallback("count"), reset_num_timesteps=False)
+    assert model.replay_buffer.rewards[6:12].all() and "sample" not in vars(model.replay_buffer)
+
+
+def test_under_vec_normalize_a_fresh_bonus_is_sized_to_the_normalised_rewards():
+    def weight(unit):
+        model = host(DQN, VecNormalize(vec(Clock, reward=unit)), train_freq=3)
+        model.learn(60, callback := IntrinsicRewardCallback("count"))
+        return callback._shaper.intrinsic_coef
+
+    assert weight(1000.0) == pytest.approx(weight(10.0), rel=0.2)
 
 
 def test_n_step_returns_and_raw_observations():
