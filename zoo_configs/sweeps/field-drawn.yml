@@ -5,9 +5,11 @@ methods:
   DePPO: {algo: deppo}
   # These run when --methods names them.
   DePPO without bystanders: {algo: deppo, by_default: false, hyperparams: {env_kwargs: {bystanders: false}}}
-  DeDQN: {algo: dedqn, by_default: false, only: {layout: fixed, actions: Discrete}}
-  DeSAC: {algo: desac, by_default: false, only: {actions: Box}, n_timesteps: 60000, hyperparams: {n_envs: 1}}
+  DeDQN: &dedqn {algo: dedqn, by_default: false, only: {layout: fixed, actions: Discrete}}
+  DeSAC: &desac {algo: desac, by_default: false, only: {actions: Box}, n_timesteps: 60000, hyperparams: {n_envs: 1}}
   PPO: {algo: ppo, by_default: false}
+  DQN: {<<: *dedqn, algo: dqn}
+  SAC: {<<: *desac, algo: sac}
 conf: false
 hyperparams: {n_envs: 4}
 eval_env_kwargs: {for_scoring: true}
