@@ -117,6 +117,7 @@ class IntrinsicRewardCallback(BaseCallback):
                 del vars(model.replay_buffer)["sample"]
             if self._is_fresh(model):
                 self._sampler = FreshSampler(model.replay_buffer, self._shaper)
+        self._shaper.is_fresh = self._sampler is not None
 
     def _is_fresh(self, model: OffPolicyAlgorithm) -> bool:
         trains_elsewhere = "train" in vars(model)

@@ -107,7 +107,12 @@ class BonusScale:
 
     @property
     def weight(self) -> float:
-        task = max(*self._largest_returns, self._prize.size) or 1.0  # a task that has paid nothing has no units yet
+        return self.weight_for(least_return=0.0)
+
+    def weight_for(self, least_return: float) -> float:
+        """The weight, if the task's largest return counts as at least this."""
+        # A task that has paid nothing has no units yet.
+        task = max(*self._largest_returns, self._prize.size, least_return) or 1.0
         return SHARE * task / (max(math.sqrt(max(self._largest_variances)), abs(self.centre)) or 1.0)
 
     def state_dict(self) -> dict[str, Any]:

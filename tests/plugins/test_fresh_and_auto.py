@@ -44,6 +44,13 @@ def test_by_default_the_fading_of_the_automatic_weight_reaches_replayed_steps(cl
     assert drawn(model) == pytest.approx(dict.fromkeys(range(3), 2 + weight * (20**-0.5 - centre)), abs=1e-6)
 
 
+@pytest.mark.parametrize(("fresh_bonus", "times"), [("auto", 10), (False, 1)])
+def test_a_fresh_bonus_is_sized_as_for_a_return_of_at_least_10(fresh_bonus, times):
+    model, callback = host(DQN, vec(Clock, reward=0.0)), IntrinsicRewardCallback("count", fresh_bonus=fresh_bonus)
+    model.learn(1000, [callback, ConvertCallback(lambda *_: model.num_timesteps < 60)])
+    assert callback._shaper.intrinsic_coef == pytest.approx(times * callback._shaper._scale.weight)
+
+
 @pytest.mark.parametrize("is_marked", [True, False])
 def test_by_default_a_buffer_that_holds_bonuses_goes_on_storing_them(is_marked):
     model = host(DQN, vec(Clock), train_freq=3).learn(12, IntrinsicRewardCallback("count", None, 1))
