@@ -11,7 +11,7 @@ SALIENCY = ["captum>=0.9,<1"]
 
 setup(
     name="sb3-derl",
-    version="1.2.0",
+    version="2.0.0",
     description="Exploration for Stable-Baselines3: intrinsic rewards and Decoupled RL",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

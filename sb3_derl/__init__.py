@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from sb3_derl.diagnostics.diagnosis import Diagnosis, diagnose
     from sb3_derl.plugins import ExplorationCallback, IntrinsicRewardCallback, VecIntrinsicReward
 
-__version__ = "1.2.0"
+__version__ = "2.0.0"
 __all__ = [
     "ConvExtractor",
     "DeA2C",

@@ -1,6 +1,6 @@
 """Small saved files of every kind, and what they must still say when opened.
 
-A release with a new format adds a folder, and never changes an old one: `python -m tests.saved.samples tests/saved/4`.
+A release with a new format adds a folder, and never changes an old one: `python -m tests.saved.samples tests/saved/5`.
 """
 
 import contextlib
@@ -34,14 +34,19 @@ from sb3_derl.cli import main
 from sb3_derl.rewards import NovelD
 from sb3_derl.saving.files import FORMAT_VERSION
 from sb3_derl.saving.replay_file import replay_state
+from sb3_derl.zoo.demonstrations import record
+from sb3_derl_envs.demonstrators import scripted
 from tests.helpers import REWARDS
 
 STEPS = 240
+RIGHT = 2  # in the hallway
 MODELS = {"dea2c": DeA2C, "deppo": DePPO, "dedqn": DeDQN, "dual_value_ppo": DualValuePPO, "ppo": PPO}
 MODELS |= {"desac": DeSAC, "desac_her": DeSAC, "masked": DePPO, "watched_sac": SAC}
 MODELS |= {"recurrent": DePPO, "pictures": DePPO}
+MODELS |= {"cloned": DePPO, "desac_goals": DeSAC, "replayed_sac": SAC}
 #: The files of replay buffers, and whose they are.
 REPLAYS = {"replay": "dedqn", "desac_replay": "desac", "her_replay": "desac_her", "fresh_replay": "watched_sac"}
+REPLAYS |= {"goals_replay": "desac_goals", "automatic_replay": "replayed_sac"}
 SMALL = {"net_arch": [4], "embedding_dim": 2}
 COUNTS = ("count", "hash_count", "episodic_count", "adaptive_count")
 EVERY_REWARD = {"rewards": [name if name in COUNTS else {"name": name, **SMALL} for name in REWARDS], "update_every": 8}
@@ -64,7 +69,9 @@ class NoWaiting(gym.Wrapper):
 
 
 def env_for(name):
-    if name in ("desac", "watched_sac"):
+    if name == "desac_goals":
+        return make_vec_env("Push-v0", 2, seed=0)
+    if name in ("desac", "watched_sac", "replayed_sac"):
         return make_vec_env("Pendulum-v1", 2, seed=0, env_kwargs={"max_episode_steps": 20})
     if name == "desac_her":
         return make_vec_env(lambda: BitFlippingEnv(4, continuous=True), 2, seed=0)
@@ -78,6 +85,8 @@ def env_for(name):
 def callback_for(name):
     if name == "watched_sac":
         return [IntrinsicRewardCallback("count", {"bins": 4}, fresh_bonus=True), ExplorationCallback()]
+    if name == "replayed_sac":
+        return IntrinsicRewardCallback("auto", {"update_every": 8})
     return IntrinsicRewardCallback() if name == "ppo" else None
 
 
@@ -119,11 +128,19 @@ def _train(name):
         "masked": {**minibatches, **often, "explorer_kwargs": minibatches, "use_masking": True},
         "watched_sac": replaying,
         "recurrent": {**minibatches, **often, "policy_kwargs": memory, "explorer_kwargs": minibatches},
+        "cloned": {**minibatches, **often, "explorer_kwargs": minibatches},
+        "desac_goals": soft,
+        "replayed_sac": replaying,
         "pictures": {**minibatches, **often, "policy_kwargs": patches, "explorer_kwargs": minibatches},
     }[name]
     policies = {"dual_value_ppo": "CnnPolicy", "pictures": "CnnPolicy", "desac_her": "MultiInputPolicy"}
-    policy = {**policies, "recurrent": "MlpLstmPolicy"}.get(name, "MlpPolicy")
-    return MODELS[name](policy, env_for(name), seed=0, device="cpu", **settings).learn(STEPS, callback_for(name))
+    policies |= {"recurrent": "MlpLstmPolicy", "desac_goals": "MultiInputPolicy"}
+    model = MODELS[name](policies.get(name, "MlpPolicy"), env_for(name), seed=0, device="cpu", **settings)
+    if demonstrator := {"cloned": lambda env, observation: RIGHT, "desac_goals": scripted}.get(name):
+        env = env_for(name).envs[0]
+        env.reset(seed=0)
+        model.add_demonstrations([record(env, demonstrator) for _ in range(2)])
+    return model.learn(STEPS, callback_for(name))
 
 
 def numbers(value):
@@ -140,14 +157,14 @@ def numbers(value):
     return [tensor.numel(), tensor.abs().nan_to_num(posinf=0).sum().item()]
 
 
-def facts(model, version):
+def facts(model, version, name):
     """What a model knows, of all that files of that format held."""
     found = {"steps": [model.num_timesteps, model._n_updates], "learners": numbers(model.get_parameters())}
     if version > 1 and hasattr(model, "exploration_state"):
         state = model.exploration_state
         found["watched"] = numbers(state if isinstance(state, dict) else state.state_dict())
     if type(model) in (PPO, SAC):
-        callback = callback_for("ppo") if type(model) is PPO else callback_for("watched_sac")[0]
+        callback = callback_for(name)[0] if name == "watched_sac" else callback_for(name)
         callback.init_callback(model)
         return {**found, "reward": numbers(callback.reward_module.state_dict())}
     found["memories"] = numbers([memory.state_dict() for memory in model._memories().values()])
@@ -171,7 +188,7 @@ def write(folder):
         for name in MODELS:
             model = _train(name)
             model.save(name)
-            expected[name] = facts(model, FORMAT_VERSION)
+            expected[name] = facts(model, FORMAT_VERSION, name)
             for file in (file for file, owner in REPLAYS.items() if owner == name):
                 model.save_replay_buffer(file)
                 expected[file] = replay_facts(model)

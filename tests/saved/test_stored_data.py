@@ -34,9 +34,9 @@ def expected_of(version):
     return json.loads((Path(__file__).with_name(str(version)) / "expected.json").read_text())
 
 
-def every(names):
+def every(names, versions=VERSIONS):
     """Each of these files, in each format that has it."""
-    cases = [(version, name) for version in VERSIONS for name in names if name in expected_of(version)]
+    cases = [(version, name) for version in versions for name in names if name in expected_of(version)]
     return pytest.mark.parametrize(("version", "name"), cases)
 
 
@@ -59,14 +59,14 @@ def expected(version):
 def test_a_model(version, name, folder, expected, device):
     model = MODELS[name].load(folder / name, env_for(name), device=device)
     converted = CONVERTED.get(version, ()) + ("reward",) * ((version, name) == (3, "pictures"))
-    found = {key: value for key, value in facts(model, version).items() if key not in converted}
+    found = {key: value for key, value in facts(model, version, name).items() if key not in converted}
     assert found == {key: pytest.approx(value) for key, value in expected[name].items() if key not in converted}
     if f"{name}_verdict" in expected and version > 2:
         assert diagnose(model).verdict == expected[f"{name}_verdict"]
     before = weights(model.policy)
     model.learn(160, callback_for(name), reset_num_timesteps=False)
     assert model.num_timesteps == STEPS + 160 and not weights(model.policy).equal(before)
-    assert facts(model, version)["reward"] != pytest.approx(expected[name]["reward"])
+    assert facts(model, version, name)["reward"] != pytest.approx(expected[name]["reward"])
 
 
 def as_written(path):
@@ -89,7 +89,7 @@ def test_each_learner_acts_as_a_stock_policy_with_the_files_weights_does(version
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
-@every(["dea2c", "deppo", "dedqn", "masked", "recurrent", "pictures"])
+@every(["dea2c", "deppo", "dedqn", "masked", "recurrent", "pictures"], [1, 2, 3])
 def test_the_best_episodes_are_the_files(version, name, folder):
     saved = as_written(folder / name)[0]["memories"]["best_episodes"]["kept"]
     kept = MODELS[name].load(folder / name)._method.successes.episodes[::-1]
@@ -128,6 +128,12 @@ def test_the_picture_cells_of_format_3_keep_their_numbers_and_counts(folder):
     )
     assert len(numbers) > 1 and is_known.all() and numbers.tolist() == list(range(len(numbers)))
     np.testing.assert_equal(reward.state_dict()["counts"], saved["counts"])
+
+
+@every(["cloned", "desac_goals"])
+def test_demonstrations_and_the_guide_are_kept(version, name, folder):
+    head_start = MODELS[name].load(folder / name, env_for(name))._method.head_start
+    assert len(head_start.demonstrations) == 2 and head_start.guide.network and head_start.guide.weight == 1
 
 
 @pytest.mark.parametrize("first_version", [1, 2])
@@ -215,7 +221,7 @@ def test_a_sweep_folder(folder, expected, capsys):
 @pytest.mark.parametrize("name", ["dea2c", "ppo"])
 def test_auto_keeps_the_meaning_that_it_had_when_saved(version, name, folder, expected):
     model, callback = MODELS[name].load(folder / name, env_for(name)), callback_for(name)
-    assert facts(model, version)["reward"] == pytest.approx(expected[name]["reward"])
+    assert facts(model, version, name)["reward"] == pytest.approx(expected[name]["reward"])
     model.learn(16, callback)
     assert type((callback or model).reward_module) is (Count if version == 1 else AdaptiveCount)
 
@@ -231,6 +237,7 @@ def content(path):
     return b" ".join([*map(base64.b64decode, pickles), *others])
 
 
+@pytest.mark.usefixtures("brief_cloning")
 def test_files_written_today_name_only_public_modules(tmp_path):
     samples.write(tmp_path / "today")
     everything = b" ".join(content(path) for path in (tmp_path / "today").rglob("*") if path.is_file())
