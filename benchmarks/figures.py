@@ -1,7 +1,7 @@
-"""Draws the README's figure, and prints the share of runs that are solved, from docs/data/field.csv.
+"""Draws the README's figure, and prints the share of runs that are solved.
 
-That file has a row for each run of the field benchmark.
-Usage: python benchmarks/figures.py [FOLDER ...]. Those sweeps' runs are first added to it.
+docs/data/field.csv has a row for each run of the field benchmark, and drawn.csv one for each run on a drawn task.
+Usage: python benchmarks/figures.py [FOLDER ...]. Those sweeps' runs are first added to them.
 """
 
 import sys
@@ -15,18 +15,22 @@ from matplotlib.figure import Figure
 
 from sb3_derl.experiments.figures import STYLE
 from sb3_derl.experiments.results import load_results
+from sb3_derl.experiments.scores import share_at_the_mark
 from sb3_derl.zoo.configs import SHIPPED
 
 DOCS = Path(__file__).parents[1] / "docs"
 RUNS = DOCS / "data/field.csv"
+DRAWS = DOCS / "data/drawn.csv"
 RUN = ["method", "env", "seed"]
 SUITES = ("discrete", "continuous", "memory", "pixels", "variants", "unseen")
 
 
 def add_runs(folder: Path) -> None:
-    new = load_results(folder).done[[*RUN, "final_return"]].round(3)
-    runs = pd.concat([pd.read_csv(RUNS), new]).drop_duplicates(RUN, keep="last")
-    runs.sort_values(RUN).to_csv(RUNS, index=False)
+    done = load_results(folder).done
+    file = DRAWS if "mark" in done else RUNS  # a drawn task has a mark of its own
+    runs = pd.read_csv(file)
+    runs = pd.concat([runs, done[runs.columns].round(3)]).drop_duplicates(RUN, keep="last")
+    runs.sort_values(RUN).to_csv(file, index=False)
 
 
 def tasks_of(*kinds: str) -> pd.DataFrame:
@@ -42,6 +46,10 @@ def print_shares() -> None:
         marked = runs.join(tasks_of(suite)["mark"], on="env", how="inner")
         for method, is_solved in (marked.final_return >= marked.mark).groupby(marked.method):
             print(f"| field-{suite} | {method} | {is_solved.sum()} of {len(is_solved)} |")
+    for method, own in pd.read_csv(DRAWS).groupby("method"):
+        is_solved = (own.final_return >= own["mark"]).to_numpy(float)
+        share = share_at_the_mark({"draws": is_solved})
+        print(f"| field-drawn | {method} | {is_solved.sum():.0f} of {len(own)}: {share} |")
 
 
 def field() -> Figure:

@@ -141,8 +141,9 @@ def _field(episode: Any, name: str) -> Any:
             value = {key: [own[key] for own in value] for key in value[0]}
         return each(np.asarray, dict(value) if isinstance(value, Mapping) else value)
     except (ValueError, KeyError, TypeError):
-        kinds = " and ".join(sorted({type(own).__name__ for own in value}))
-        raise ValueError(f"{name} must have the same shape at every step. Its steps are of type {kinds}") from None
+        kinds = sorted({type(own).__name__ for own in value}) if isinstance(value, list | tuple) else []
+        mixture = f". Its steps are of type {' and '.join(kinds)}" if len(kinds) > 1 else ""
+        raise ValueError(f"{name} must have the same shape at every step{mixture}") from None
 
 
 def _fits(observations: Observations, space: spaces.Space) -> bool:

@@ -20,6 +20,8 @@ from sb3_derl.rewards.registry import RewardChoice, checked_reward
 
 _STATE = "intrinsic_reward_state"  # the model's attribute, and so a name in saved files
 _BATCH = 512  # transitions scored at once on an on-policy host
+#: DQN and SAC take rewards as they come, and a bonus that is sized to a smaller return is lost in their values' noise.
+_LEAST_RETURN = 10.0
 
 
 def shaper_of(model: Any) -> Shaper | None:
@@ -117,7 +119,8 @@ class IntrinsicRewardCallback(BaseCallback):
                 del vars(model.replay_buffer)["sample"]
             if self._is_fresh(model):
                 self._sampler = FreshSampler(model.replay_buffer, self._shaper)
-        self._shaper.is_fresh = self._sampler is not None
+        # A bonus of that size must be gone by the end: neither stored, nor in a call that does not fade.
+        self._shaper.least_return = _LEAST_RETURN if self._sampler and self._fades else 0.0
 
     def _is_fresh(self, model: OffPolicyAlgorithm) -> bool:
         trains_elsewhere = "train" in vars(model)

@@ -25,9 +25,6 @@ FADE = (0.1, 0.4)
 LAST_WEIGHT = 0.02
 #: While the task's returns vary they have something to teach, and the weight is at most this share of itself.
 WHILE_TAUGHT = 1 / 3
-#: DQN and SAC take rewards as they come, and a bonus below the noise of their values moves nothing. So until a fresh
-#: bonus has faded, the task's return counts as at least this. A stored one of that size would outlast the fading.
-LEAST_RETURN = 10.0
 #: A shorter call of ``learn`` is a piece of a run, and does not fade, unless it is longer than all the training before.
 WHOLE_RUN = 50_000
 
@@ -62,8 +59,8 @@ class Shaper:
         self.intrinsic_coef, self.extrinsic_coef, self.centre = 0.0, 1.0, 0.0
         self.last_observations: Observations = None
         self.is_automatic = False
-        #: The bonus is worked out when a step is replayed.
-        self.is_fresh = False
+        #: Until the bonus has faded, the task's largest return counts as at least this.
+        self.least_return = 0.0
         #: A callback is now training a model with it.
         self.is_in_use = False
         #: Is given the raw steps, their infos and their bonus.
@@ -114,7 +111,7 @@ class Shaper:
         return bonus + extra * seen.rewards, bonus + extra * raw.rewards
 
     def _automatic_weight(self, call_remaining: float) -> float:
-        least_return = LEAST_RETURN if self.is_fresh and call_remaining > FADE[0] else 0.0
+        least_return = self.least_return if call_remaining > FADE[0] else 0.0
         faded = float(np.interp(call_remaining, FADE, (LAST_WEIGHT, 1)))
         return self._scale.weight_for(least_return) * min(faded, WHILE_TAUGHT if self._returns_vary else 1)
 

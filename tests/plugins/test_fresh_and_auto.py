@@ -51,6 +51,12 @@ def test_a_fresh_bonus_is_sized_as_for_a_return_of_at_least_10(fresh_bonus, time
     assert callback._shaper.intrinsic_coef == pytest.approx(times * callback._shaper._scale.weight)
 
 
+def test_a_piece_of_a_run_does_not_fade_and_so_keeps_to_the_tasks_units():
+    model, callback = host(DQN, vec(Clock, reward=0.001)), IntrinsicRewardCallback("count")
+    model.learn(60, callback).learn(12, callback, reset_num_timesteps=False)
+    assert callback._shaper.intrinsic_coef == callback._shaper._scale.weight < 0.01
+
+
 @pytest.mark.parametrize("is_marked", [True, False])
 def test_by_default_a_buffer_that_holds_bonuses_goes_on_storing_them(is_marked):
     model = host(DQN, vec(Clock), train_freq=3).learn(12, IntrinsicRewardCallback("count", None, 1))
