@@ -22,7 +22,8 @@ def test_each_draw_gets_its_policy_its_mark_and_the_methods_that_suit_it():
     plan = SweepFile(SHIPPED / "sweeps/field-drawn.yml")
     runs = {(run.method, run.settings["seed"]): run for run in plan.runs([108, 124])}
     assert [key for key in runs if key[0] in ("DeDQN", "DeSAC")] == [("DeDQN", 108), ("DeSAC", 124)]
-    assert len(runs) == 8 and plan.default_methods == ["DePPO"]
+    assert [key for key in runs if key[0] in ("DQN", "SAC")] == [("DQN", 108), ("SAC", 124)]
+    assert len(runs) == 10 and plan.default_methods == ["DePPO"]
     for seed, policy, mark in [(108, "MlpPolicy", 0.9), (124, "CnnPolicy", 0.7)]:
         assert (runs["PPO", seed].settings["hyperparams"]["policy"], runs["PPO", seed].drawn["mark"]) == (policy, mark)
     bare = runs["DePPO without bystanders", 108]
