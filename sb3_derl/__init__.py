@@ -8,6 +8,7 @@ import sb3_derl_envs  # noqa: F401  (registers the environments)
 if TYPE_CHECKING:
     from sb3_derl.algorithms import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO
     from sb3_derl.common.extractors import ConvExtractor, PatchExtractor, PooledExtractor
+    from sb3_derl.data.demonstrations import record_episode
     from sb3_derl.diagnostics.diagnosis import Diagnosis, diagnose
     from sb3_derl.plugins import ExplorationCallback, IntrinsicRewardCallback, VecIntrinsicReward
 
@@ -26,6 +27,7 @@ __all__ = [
     "PooledExtractor",
     "VecIntrinsicReward",
     "diagnose",
+    "record_episode",
 ]
 
 # Imported on first use, so that `sb3-derl --help` does not wait for torch.
@@ -43,6 +45,7 @@ _HOMES = {
     "PooledExtractor": "common.extractors",
     "VecIntrinsicReward": "plugins",
     "diagnose": "diagnostics.diagnosis",
+    "record_episode": "data.demonstrations",
 }
 
 

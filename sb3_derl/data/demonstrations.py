@@ -1,9 +1,10 @@
-"""Reading recorded episodes, in Minari's layout, and bringing them into the form that a model stores."""
+"""Recording and reading episodes, in Minari's layout, and bringing them into the form that a model stores."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize, VecTransposeImage
@@ -17,6 +18,27 @@ from sb3_derl.data.transitions import Transitions
 FIELDS = ("observations", "actions", "rewards", "terminations", "truncations")
 _FLAG, _REWARD = spaces.Discrete(2), spaces.Box(-np.inf, np.inf, ())
 _ROUNDING = 1e-5  # of an action's range
+_LONGEST_EPISODE = 100_000
+
+
+def record_episode(env: gym.Env, policy: Callable[[gym.Env, Any], Any]) -> dict[str, Any]:
+    """Reset an environment and play one episode, for ``add_demonstrations``. It is cut off after 100,000 steps.
+
+    :param env: one environment, and not a ``VecEnv``.
+    :param policy: is given the environment and its observation, and returns an action.
+    """
+    if isinstance(env, VecEnv):
+        raise ValueError("record_episode takes one Gymnasium environment, and not a VecEnv")
+    observations = [each(np.array, env.reset()[0])]  # copies, since an environment may reuse its arrays
+    steps: list[tuple] = []
+    while len(steps) < _LONGEST_EPISODE:
+        action = np.array(policy(env, observations[-1]))[()]
+        observation, reward, terminated, truncated, _ = env.step(action)
+        observations.append(each(np.array, observation))
+        steps.append((action, reward, terminated, truncated))
+        if terminated or truncated:
+            break
+    return dict(zip(FIELDS, (observations, *zip(*steps, strict=True)), strict=True))
 
 
 class Demonstration(NamedTuple):

@@ -58,8 +58,11 @@ def diagnose(model: Any, env: gym.Env | VecEnv | str | None = None) -> Diagnosis
     state = {**state, "facts": state["facts"] | facts_of(model)}  # the model may have changed since it trained
     if env is None or (state["steps"] and not state["episodes"]["count"]):  # a task without episodes has none to play
         return diagnosis_of(state)
-    made = gym.make(env) if isinstance(env, str) else env
-    played = made if isinstance(made, VecEnv) else DummyVecEnv([lambda: made])
+    if isinstance(env, str):
+        with gym.make(env) as made:
+            return diagnose(model, made)
+    given = env
+    played = given if isinstance(given, VecEnv) else DummyVecEnv([lambda: given])
     return diagnosis_of(state, greedy_episodes(model, played, state["facts"]["uses_masks"]))
 
 

@@ -40,5 +40,5 @@ class RewardMix:
         else:
             extrinsic = scheduled("extrinsic_coef", config.extrinsic_coef, progress_remaining)
         if config.intrinsic_coef == "auto":
-            return RewardWeights(self.scale.weight if extrinsic else 1.0, extrinsic, self.scale.centre)
+            return RewardWeights(self.scale.weight() if extrinsic else 1.0, extrinsic, self.scale.centre)
         return RewardWeights(scheduled("intrinsic_coef", config.intrinsic_coef, progress_remaining), extrinsic)

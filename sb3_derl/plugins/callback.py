@@ -11,12 +11,14 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, is_vece
 
 from sb3_derl.common.checks import or_auto, switch
 from sb3_derl.common.settings import names_mistakes
-from sb3_derl.plugins.fresh import FreshSampler, note_stored_bonuses, suits_fresh_bonuses
+from sb3_derl.data.buffers import samples_as_in_sb3
+from sb3_derl.plugins.fresh import FreshSampler, has_drawn_fresh_bonuses, holds_bonuses, note_stored_bonuses
 from sb3_derl.plugins.live_state import LiveState
 from sb3_derl.plugins.shaper import Shaper, check_coefs
 from sb3_derl.plugins.wrapper import VecIntrinsicReward
 from sb3_derl.rewards import IntrinsicReward
 from sb3_derl.rewards.registry import RewardChoice, checked_reward
+from sb3_derl.saving.migrations.rewards import left_its_buffer_unmarked
 
 _STATE = "intrinsic_reward_state"  # the model's attribute, and so a name in saved files
 _BATCH = 512  # transitions scored at once on an on-policy host
@@ -84,7 +86,6 @@ class IntrinsicRewardCallback(BaseCallback):
 
         shaper = Shaper(env, self._reward, self._reward_kwargs, model.gamma, model.device, model.seed)
         previous = getattr(model, _STATE, None)
-        self._has_had_a_bonus = previous is not None
         live = previous.owner if isinstance(previous, LiveState) else None
         if live and live.fits(shaper):
             live.env, live.runner.gamma, shaper = env, shaper.runner.gamma, live
@@ -93,6 +94,9 @@ class IntrinsicRewardCallback(BaseCallback):
             shaper.load(live.state_dict(), host)
         elif previous is not None:
             shaper.load(previous, host)
+            buffer = getattr(model, "replay_buffer", None)
+            if buffer is not None and left_its_buffer_unmarked(previous) and not has_drawn_fresh_bonuses(buffer):
+                note_stored_bonuses(buffer)
         self._shaper, shaper.is_in_use = shaper, True
         self._state = LiveState(shaper)
         setattr(model, _STATE, self._state)
@@ -126,7 +130,8 @@ class IntrinsicRewardCallback(BaseCallback):
         trains_elsewhere = "train" in vars(model)
         if self._fresh_bonus == "auto":
             is_wanted = self.intrinsic_coef == "auto" and self._shaper.runner.can_recompute and not trains_elsewhere
-            return is_wanted and suits_fresh_bonuses(model.replay_buffer, self._has_had_a_bonus)
+            buffer: Any = model.replay_buffer
+            return is_wanted and samples_as_in_sb3(buffer) and not holds_bonuses(buffer)
         if self._fresh_bonus and trains_elsewhere:
             raise ValueError(
                 "fresh_bonus=True cannot work where `train` was replaced, as ParallelTrainCallback does: that "

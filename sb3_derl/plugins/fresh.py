@@ -25,20 +25,19 @@ def note_stored_bonuses(buffer: Any) -> None:
     vars(buffer)[_HAS_BONUSES] = True
 
 
-def suits_fresh_bonuses(buffer: Any, has_had_a_bonus: bool) -> bool:
-    """Whether a buffer draws as SB3's do, and holds the task's rewards alone.
+def holds_bonuses(buffer: Any) -> bool:
+    return bool(vars(buffer).get(_HAS_BONUSES) and buffer.size())
 
-    :param has_had_a_bonus: its model has. The buffer may then be from a file that does not say what it holds.
-    """
-    may_hold_bonuses = vars(buffer).get(_HAS_BONUSES) or (has_had_a_bonus and _KEPT not in vars(buffer))
-    return samples_as_in_sb3(buffer) and not (may_hold_bonuses and buffer.size())
+
+def has_drawn_fresh_bonuses(buffer: Any) -> bool:
+    return _KEPT in vars(buffer)
 
 
 class FreshSampler:
     """Stands in for ``buffer.sample``. The buffer holds task rewards, and beside them the episodic part of a bonus."""
 
     def __init__(self, buffer: Any, shaper: Shaper) -> None:
-        if vars(buffer).get(_HAS_BONUSES) and buffer.size():
+        if holds_bonuses(buffer):
             raise ValueError(
                 "The replay buffer holds bonuses already, which fresh_bonus=True would pay again. Reset it first."
             )

@@ -113,7 +113,7 @@ class Shaper:
     def _automatic_weight(self, call_remaining: float) -> float:
         least_return = self.least_return if call_remaining > FADE[0] else 0.0
         faded = float(np.interp(call_remaining, FADE, (LAST_WEIGHT, 1)))
-        return self._scale.weight_for(least_return) * min(faded, WHILE_TAUGHT if self._returns_vary else 1)
+        return self._scale.weight(least_return) * min(faded, WHILE_TAUGHT if self._returns_vary else 1)
 
     def _observe_returns(self, task_returns: Iterable[float]) -> None:
         self._returns.extend(task_returns)

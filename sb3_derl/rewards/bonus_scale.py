@@ -105,12 +105,8 @@ class BonusScale:
             self._largest_variances = [self._largest_variances[1], 0.0]
         self._largest_variances[1] = max(self._largest_variances[1], self._variance)
 
-    @property
-    def weight(self) -> float:
-        return self.weight_for(least_return=0.0)
-
-    def weight_for(self, least_return: float) -> float:
-        """The weight, if the task's largest return counts as at least this."""
+    def weight(self, least_return: float = 0.0) -> float:
+        """:param least_return: the task's largest return counts as at least this."""
         # A task that has paid nothing has no units yet.
         task = max(*self._largest_returns, self._prize.size, least_return) or 1.0
         return SHARE * task / (max(math.sqrt(max(self._largest_variances)), abs(self.centre)) or 1.0)

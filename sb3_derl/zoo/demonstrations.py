@@ -7,14 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from sb3_derl.common.arrays import each
 from sb3_derl.common.checks import check_keys, integer, mapping
-from sb3_derl.data.demonstrations import FIELDS
+from sb3_derl.data.demonstrations import record_episode
 from sb3_derl.zoo.hyperparams import evaluate
-
-_LONGEST_EPISODE = 100_000
 
 
 def demonstrations(source: Any, make_env: Callable[[], gym.Env], seed: int) -> Iterable[Any]:
@@ -29,21 +25,7 @@ def demonstrations(source: Any, make_env: Callable[[], gym.Env], seed: int) -> I
     with closing(make_env()) as env:
         env.reset(seed=seed)
         env.action_space.seed(seed)
-        return [record(env, policy) for _ in range(count)]
-
-
-def record(env: gym.Env, policy: Callable[[gym.Env, Any], Any]) -> dict[str, Any]:
-    """One episode, in Minari's layout."""
-    observations = [each(np.array, env.reset()[0])]
-    steps: list[tuple] = []
-    while len(steps) < _LONGEST_EPISODE:
-        action = np.array(policy(env, observations[-1]))[()]
-        observation, reward, terminated, truncated, _ = env.step(action)
-        observations.append(each(np.array, observation))
-        steps.append((action, reward, terminated, truncated))
-        if terminated or truncated:
-            break
-    return dict(zip(FIELDS, (observations, *zip(*steps, strict=True)), strict=True))
+        return [record_episode(env, policy) for _ in range(count)]
 
 
 def _dataset(name: str) -> Iterable[Any]:

@@ -13,12 +13,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, diagnose
+from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, diagnose, record_episode
 from sb3_derl.cli import main
 from sb3_derl.common.arrays import each
 from sb3_derl.data.demonstrations import read
 from sb3_derl.learning import guide
-from sb3_derl.zoo.demonstrations import record
 from sb3_derl_envs import NoisyInputs
 from tests.helpers import ACTION_SPACES, OBSERVATION_SPACES, VECTOR, Clock, MaskedClock, Noise, weights
 
@@ -59,7 +58,7 @@ class Echo(gym.Env):
 def recorded(env, count=3, policy=lambda env, _: env.action_space.sample()):
     env.reset(seed=1)
     env.action_space.seed(1)
-    return [record(env, policy) for _ in range(count)]
+    return [record_episode(env, policy) for _ in range(count)]
 
 
 def right(env, count=13):
@@ -109,7 +108,7 @@ def test_frames_are_stacked_and_transposed_as_the_environments_are(space):
     seen = [env.reset()["frame"][0].copy(), *(env.step([0])[0]["frame"][0].copy() for _ in range(3))]
     single = make()
     single.reset = lambda reset=single.reset: reset(seed=5)
-    (episode,) = read([record(single, lambda *_: 0)], env, env.observation_space, env.action_space)
+    (episode,) = read([record_episode(single, lambda *_: 0)], env, env.observation_space, env.action_space)
     np.testing.assert_equal(episode.observations["frame"][:4], seen)
 
 
@@ -301,7 +300,7 @@ def test_a_dataset_of_minaris_own_collector_by_object_id_and_folder(in_tmp_path,
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "sets"))
     env = minari.DataCollector(gym.make("Push-v0", max_episode_steps=5))
-    episodes = [record(env, lambda env, _: env.unwrapped.scripted_action()) for _ in range(2)]
+    episodes = [record_episode(env, lambda env, _: env.unwrapped.scripted_action()) for _ in range(2)]
     dataset = env.create_dataset("push/scripted-v0")
 
     def has_them(model):
@@ -350,3 +349,11 @@ def test_a_clone_whose_successes_are_not_rare_still_gets_a_trial():
     for _ in range(4):
         trials.append(model.learn(256, reset_num_timesteps=False)._method.successes.is_on_trial)
     assert any(trials) and np.median(model._method.successes._recent) == 1
+
+
+def test_a_recorded_episode_has_each_observation_before_its_action():
+    episode = record_episode(Clock(), lambda env, observation: int(observation[0]) % 2)
+    assert np.ravel(episode["observations"]).tolist() == [0, 1, 2, 3]
+    assert episode["actions"] == (0, 1, 0)
+    with pytest.raises(ValueError, match="not a VecEnv"):
+        record_episode(make_vec_env(Clock), lambda *_: 0)

@@ -16,9 +16,8 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.policies import ActorCriticPolicy
 
-from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO, ExplorationCallback, diagnose
+from sb3_derl import DeA2C, DeDQN, DePPO, DeSAC, DualValuePPO, ExplorationCallback, diagnose, record_episode
 from sb3_derl.diagnostics.diagnosis import diagnosis_of
-from sb3_derl.zoo.demonstrations import record as recorded
 from sb3_derl_envs import Bystanders
 from tests.diagnostics.records import chances, record
 from tests.helpers import ACTION_SPACES, Noise, weights
@@ -173,7 +172,7 @@ def test_bystanders_are_named_as_in_the_whole_observation(space, inputs, found, 
 @pytest.mark.usefixtures("brief_cloning")
 def test_a_line_that_builds_a_model_keeps_the_demonstrations():
     env = DISCRETE()
-    episodes = [recorded(env, lambda env, _: env.action_space.sample())]
+    episodes = [record_episode(env, lambda env, _: env.action_space.sample())]
     model = DeA2C("MlpPolicy", env).add_demonstrations(episodes)
     new = pasted(advice_for(model), model, env, episodes=episodes)
     assert type(new) is DePPO and len(new._method.head_start.demonstrations) == 1

@@ -6,6 +6,7 @@ import queue
 
 import gymnasium as gym
 import pytest
+from gymnasium.envs.classic_control import MountainCarEnv
 from stable_baselines3 import A2C
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
@@ -78,6 +79,9 @@ def test_the_policy_sees_observations_as_it_did_in_training(wrap):
     assert sorted(seen) == pytest.approx([-(1.5**0.5), 0, 1.5**0.5], abs=0.05)
 
 
-def test_an_environment_may_be_given_by_its_id():
+def test_an_environment_may_be_given_by_its_id_and_is_then_closed(monkeypatch):
+    closed = []
+    monkeypatch.setattr(MountainCarEnv, "close", lambda env: closed.append(env))
     model = A2C("MlpPolicy", "MountainCar-v0").learn(200, ExplorationCallback())
     assert "The greedy policy scores -200." in diagnose(model, "MountainCar-v0").finding
+    assert len(closed) == 1

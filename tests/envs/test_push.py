@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from sb3_derl.zoo.demonstrations import record
+from sb3_derl import record_episode
 from sb3_derl_envs import demonstrators
 
 
@@ -20,4 +20,4 @@ def test_a_script_ends_at_the_goal_and_is_scored_once(name, policy, count, succe
     env = gym.make(f"field/{name}-v0", for_scoring=True)
     env.reset(seed=0)
     env.action_space.seed(0)
-    assert np.sum([record(env, getattr(demonstrators, policy))["rewards"] for _ in range(count)]) == successes
+    assert np.sum([record_episode(env, getattr(demonstrators, policy))["rewards"] for _ in range(count)]) == successes

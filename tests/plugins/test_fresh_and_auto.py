@@ -40,7 +40,7 @@ def test_by_default_the_fading_of_the_automatic_weight_reaches_replayed_steps(cl
     model = host(cls, vec(Clock, reward=2.0, **actions(cls)), train_freq=3)
     model.learn(60, callback := IntrinsicRewardCallback("count"))
     assert set(model.replay_buffer.rewards[:30].ravel()) == {2}
-    weight, centre = 0.02 * callback._shaper._scale.weight, callback._shaper.centre
+    weight, centre = 0.02 * callback._shaper._scale.weight(), callback._shaper.centre
     assert drawn(model) == pytest.approx(dict.fromkeys(range(3), 2 + weight * (20**-0.5 - centre)), abs=1e-6)
 
 
@@ -48,22 +48,42 @@ def test_by_default_the_fading_of_the_automatic_weight_reaches_replayed_steps(cl
 def test_a_fresh_bonus_is_sized_as_for_a_return_of_at_least_10(fresh_bonus, times):
     model, callback = host(DQN, vec(Clock, reward=0.0)), IntrinsicRewardCallback("count", fresh_bonus=fresh_bonus)
     model.learn(1000, [callback, ConvertCallback(lambda *_: model.num_timesteps < 60)])
-    assert callback._shaper.intrinsic_coef == pytest.approx(times * callback._shaper._scale.weight)
+    assert callback._shaper.intrinsic_coef == pytest.approx(times * callback._shaper._scale.weight())
 
 
 def test_a_piece_of_a_run_does_not_fade_and_so_keeps_to_the_tasks_units():
     model, callback = host(DQN, vec(Clock, reward=0.001)), IntrinsicRewardCallback("count")
     model.learn(60, callback).learn(12, callback, reset_num_timesteps=False)
-    assert callback._shaper.intrinsic_coef == callback._shaper._scale.weight < 0.01
+    assert callback._shaper.intrinsic_coef == callback._shaper._scale.weight() < 0.01
+
+
+def reloaded(model, folder):
+    model.save(folder / "model")
+    return DQN.load(folder / "model", vec(Clock))
 
 
 @pytest.mark.parametrize("is_marked", [True, False])
-def test_by_default_a_buffer_that_holds_bonuses_goes_on_storing_them(is_marked):
-    model = host(DQN, vec(Clock), train_freq=3).learn(12, IntrinsicRewardCallback("count", None, 1))
-    if not is_marked:  # as up to format 2
-        del model.replay_buffer.intrinsic_reward_is_stored
-    model.learn(12, IntrinsicRewardCallback("count"), reset_num_timesteps=False)
+def test_a_buffer_that_holds_bonuses_is_never_given_a_fresh_one(is_marked, tmp_path):
+    def with_stored_bonuses():
+        trained = host(DQN, vec(Clock), train_freq=3).learn(12, IntrinsicRewardCallback("count", None, 1))
+        model = reloaded(trained, tmp_path)
+        model.replay_buffer = trained.replay_buffer
+        if not is_marked:
+            model.intrinsic_reward_state["format_version"] = 2
+            del model.replay_buffer.intrinsic_reward_is_stored
+        return model
+
+    model = with_stored_bonuses().learn(12, IntrinsicRewardCallback("count"), reset_num_timesteps=False)
     assert model.replay_buffer.rewards[6:12].all() and "sample" not in vars(model.replay_buffer)
+    with pytest.raises(ValueError, match="holds bonuses already"):
+        with_stored_bonuses().learn(12, IntrinsicRewardCallback("count", fresh_bonus=True))
+
+
+def test_a_loaded_model_gives_a_fresh_bonus_to_a_buffer_of_task_rewards(tmp_path):
+    model = reloaded(host(DQN, vec(Clock), train_freq=3).learn(12, IntrinsicRewardCallback("count")), tmp_path)
+    model.replay_buffer = host(DQN, vec(Clock, reward=2.0), train_freq=3).learn(12).replay_buffer
+    model.learn(12, IntrinsicRewardCallback("count"), reset_num_timesteps=False)
+    assert "sample" in vars(model.replay_buffer)
 
 
 def test_under_vec_normalize_a_fresh_bonus_is_sized_to_the_normalised_rewards():
@@ -138,7 +158,7 @@ def test_auto_fades_from_60_to_90_percent_of_the_way(plugin):
 
     def note(*_):
         shaper = env.shaper if plugin == "wrapper" else callback._shaper
-        shares[model.num_timesteps] = shaper.intrinsic_coef / shaper._scale.weight
+        shares[model.num_timesteps] = shaper.intrinsic_coef / shaper._scale.weight()
         return True
 
     model = host(A2C, env)
@@ -150,7 +170,7 @@ def test_auto_fades_from_60_to_90_percent_of_the_way(plugin):
 def test_auto_falls_to_a_third_while_returns_vary_also_after_loading(unit, tmp_path):
     def share(model, steps):
         model.learn(steps, callback := IntrinsicRewardCallback("count"), reset_num_timesteps=False)
-        return callback._shaper.intrinsic_coef / callback._shaper._scale.weight
+        return callback._shaper.intrinsic_coef / callback._shaper._scale.weight()
 
     env = vec(lambda: RescaleRewards(Noise(), scale=unit))
     host(A2C, env).learn(400, IntrinsicRewardCallback("count")).save(tmp_path / "saved")
@@ -161,7 +181,7 @@ def test_a_loop_over_calls_of_one_rollout_keeps_the_whole_bonus():
     model, callback = host(A2C, vec(Clock)), IntrinsicRewardCallback(NextTime)
     for _ in range(20):
         model.learn(1, callback, reset_num_timesteps=False)
-    assert callback._shaper.intrinsic_coef == callback._shaper._scale.weight > 0
+    assert callback._shaper.intrinsic_coef == callback._shaper._scale.weight() > 0
 
 
 def test_the_weight_of_format_2_carries_on_by_todays_rule():
@@ -169,7 +189,7 @@ def test_the_weight_of_format_2_carries_on_by_todays_rule():
     old, callback = model.intrinsic_reward_state["auto_weight"], IntrinsicRewardCallback()
     callback.init_callback(model)
     scale = callback._shaper._scale
-    assert scale.centre == old["centre"] != 0 and scale.weight > 0
+    assert scale.centre == old["centre"] != 0 and scale.weight() > 0
     assert model.learn(16, callback, None).logger.name_to_value["intrinsic/coef"] > 0
 
 

@@ -78,7 +78,7 @@ def test_the_bonus_does_not_fade_within_the_pieces_of_a_run(reset):
     model, callback, shares = host(A2C, vec(Clock)), IntrinsicRewardCallback(NextTime), []
     for steps in (120, 120, 120, 480):
         model.learn(steps, callback, reset_num_timesteps=reset)
-        shares.append(callback._shaper.intrinsic_coef / callback._shaper._scale.weight)
+        shares.append(callback._shaper.intrinsic_coef / callback._shaper._scale.weight())
     assert shares == pytest.approx([0.02, 1, 1, 0.02])
 
 

@@ -45,21 +45,23 @@ def test_the_weight_is_as_without_one_odd_reward_or_bonus(odd, step, batch):
         plain = scale_after(rewards, BONUS[:length], batch)
         odd_reward = scale_after(spoiled(rewards, step, odd), BONUS[:length], batch)
         odd_bonus = scale_after(rewards, spoiled(BONUS[:length], step, odd), batch)
-        assert odd_reward.weight == pytest.approx(plain.weight, rel=0.1)
-        assert (odd_bonus.weight, odd_bonus.centre) == pytest.approx((plain.weight, plain.centre), rel=0.1)
+        assert odd_reward.weight() == pytest.approx(plain.weight(), rel=0.1)
+        assert (odd_bonus.weight(), odd_bonus.centre) == pytest.approx((plain.weight(), plain.centre), rel=0.1)
 
 
 def test_the_weight_by_hand():
     """Rewards of 2 sum to 2 / (1 - 0.9) in a long episode, and a constant bonus has its mean for a deviation."""
-    assert scale_after(np.full((200, 2), 2.0), np.full((200, 2), 5.0)).weight == pytest.approx(0.3 * 20 / 5, rel=0.01)
+    assert scale_after(np.full((200, 2), 2.0), np.full((200, 2), 5.0)).weight() == pytest.approx(0.3 * 20 / 5, rel=0.01)
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
 def test_units_do_not_matter_and_a_first_prize_sets_them(unit):
-    assert scale_after(DENSE * unit).weight == pytest.approx(unit * scale_after(DENSE).weight)
-    assert scale_after(DENSE, BONUS * unit).weight == pytest.approx(scale_after(DENSE).weight / unit)
+    assert scale_after(DENSE * unit).weight() == pytest.approx(unit * scale_after(DENSE).weight())
+    assert scale_after(DENSE, BONUS * unit).weight() == pytest.approx(scale_after(DENSE).weight() / unit)
     for costs in (0 * DENSE, -1e-3 * unit * DENSE):
-        assert scale_after(spoiled(costs, 2_000, unit)).weight == pytest.approx(unit * scale_after(0 * DENSE).weight)
+        assert scale_after(spoiled(costs, 2_000, unit)).weight() == pytest.approx(
+            unit * scale_after(0 * DENSE).weight()
+        )
 
 
 def test_a_lone_reward_and_old_units_are_forgotten_but_a_dry_spell_changes_nothing():
@@ -67,7 +69,7 @@ def test_a_lone_reward_and_old_units_are_forgotten_but_a_dry_spell_changes_nothi
         scale = BonusScale()
         for rewards in stages:
             scale_after(rewards, batch=100, scale=scale)
-        return scale.weight
+        return scale.weight()
 
     dry = [0 * DENSE] * 4
     unpaid = weight(0 * DENSE, *dry)
@@ -82,17 +84,17 @@ def test_the_bonuss_old_deviation_is_forgotten(monkeypatch):
     scale = scale_after(DENSE, 3 * BONUS, 100)
     for _ in range(16):
         scale_after(DENSE, BONUS, 100, scale)
-    assert scale.weight == pytest.approx(scale_after(DENSE, BONUS, 100).weight, rel=0.3)
+    assert scale.weight() == pytest.approx(scale_after(DENSE, BONUS, 100).weight(), rel=0.3)
 
 
 def test_the_weight_is_saved_and_that_of_format_3_stays():
     saved, loaded = scale_after(DENSE), BonusScale()
     loaded.load_state_dict(bonus_scale(saved.state_dict()))
     saved.restart()
-    assert scale_after(SPARSE, scale=loaded).weight == scale_after(SPARSE, scale=saved).weight
+    assert scale_after(SPARSE, scale=loaded).weight() == scale_after(SPARSE, scale=saved).weight()
     old = {"centre": 0.5, "_steps": 99, "_variance": 1.0, "_largest_variance": 4.0, "_largest_return": 10.0}
     loaded.load_state_dict(bonus_scale(old))
-    assert (loaded.weight, loaded.centre) == (0.3 * 10 / 2, 0.5)
+    assert (loaded.weight(), loaded.centre) == (0.3 * 10 / 2, 0.5)
 
 
 @pytest.mark.parametrize("steps", [[], [0], [1], [40, 41, 42, 43], [5_000], [*range(0, 12_000, 1_000)]])

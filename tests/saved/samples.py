@@ -29,12 +29,12 @@ from sb3_derl import (
     PooledExtractor,
     VecIntrinsicReward,
     diagnose,
+    record_episode,
 )
 from sb3_derl.cli import main
 from sb3_derl.rewards import NovelD
 from sb3_derl.saving.files import FORMAT_VERSION
 from sb3_derl.saving.replay_file import replay_state
-from sb3_derl.zoo.demonstrations import record
 from sb3_derl_envs.demonstrators import scripted
 from tests.helpers import REWARDS
 
@@ -139,7 +139,7 @@ def _train(name):
     if demonstrator := {"cloned": lambda env, observation: RIGHT, "desac_goals": scripted}.get(name):
         env = env_for(name).envs[0]
         env.reset(seed=0)
-        model.add_demonstrations([record(env, demonstrator) for _ in range(2)])
+        model.add_demonstrations([record_episode(env, demonstrator) for _ in range(2)])
     return model.learn(STEPS, callback_for(name))
 
 
