@@ -1,10 +1,10 @@
-"""Draws the README's figure, and prints the share of runs that are solved.
+"""Prints the tables of docs/results.md, and draws the README's figure, from the runs in docs/data/runs.csv.
 
-docs/data/field.csv has a row for each run of the field benchmark, and drawn.csv one for each run on a drawn task.
-Usage: python benchmarks/figures.py [FOLDER ...]. Those sweeps' runs are first added to them.
+Usage: python benchmarks/figures.py [SWEEP FOLDER ...]. The runs of that sweep in those folders are first added.
 """
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import matplotlib as mpl
@@ -13,61 +13,90 @@ import pandas as pd
 import yaml
 from matplotlib.figure import Figure
 
+from sb3_derl.experiments.draws import share_solved
 from sb3_derl.experiments.figures import STYLE
 from sb3_derl.experiments.results import load_results
-from sb3_derl.experiments.scores import share_at_the_mark
 from sb3_derl.zoo.configs import SHIPPED
 
 DOCS = Path(__file__).parents[1] / "docs"
-RUNS = DOCS / "data/field.csv"
-DRAWS = DOCS / "data/drawn.csv"
-RUN = ["method", "env", "seed"]
-SUITES = ("discrete", "continuous", "memory", "pixels", "variants", "unseen")
+RUNS = DOCS / "data/runs.csv"
+RUN = ["sweep", "method", "env", "seed"]
+#: The sweeps that have a table with a row for each task, and its columns.
+TABLES = {
+    "field-discrete": ["DePPO", "DeDQN", "PPO"],
+    "field-continuous": ["DeSAC", "DePPO", "SAC", "PPO"],
+    "field-memory": ["DePPO"],
+    "field-pixels": ["DePPO"],
+    "field-goals": ["DeSAC"],
+    "field-dense": ["DePPO", "PPO"],
+}
 
 
-def add_runs(folder: Path) -> None:
-    done = load_results(folder).done
-    file = DRAWS if "mark" in done else RUNS  # a drawn task has a mark of its own
-    runs = pd.read_csv(file)
-    runs = pd.concat([runs, done[runs.columns].round(3)]).drop_duplicates(RUN, keep="last")
-    runs.sort_values(RUN).to_csv(file, index=False)
+def add_runs(sweep: str, folder: Path) -> None:
+    runs, results = pd.read_csv(RUNS), load_results(folder)
+    done = results.done.assign(sweep=sweep).reindex(columns=runs.columns)
+    marks = {env: own["mark"] for env, own in results.marks.items()}
+    done["mark"] = done["mark"].fillna(done.env.map(marks))  # a drawn task has a mark of its own
+    runs = pd.concat([runs, done.round(3)]).drop_duplicates(RUN, keep="last")
+    runs.sort_values(RUN).to_csv(RUNS, index=False, float_format="%.10g")
 
 
-def tasks_of(*kinds: str) -> pd.DataFrame:
-    sweeps = (yaml.safe_load((SHIPPED / f"sweeps/field-{kind}.yml").read_text()) for kind in kinds)
-    tasks = {name: task for sweep in sweeps for name, task in sweep["envs"].items() if task.get("by_default", True)}
+def tasks_of(*sweeps: str) -> pd.DataFrame:
+    files = (yaml.safe_load((SHIPPED / f"sweeps/{sweep}.yml").read_text()) for sweep in sweeps)
+    tasks = {name: task for file in files for name, task in file["envs"].items() if task.get("by_default", True)}
     return pd.DataFrame(tasks).T
 
 
-def print_shares() -> None:
+def short_name(env: str) -> str:
+    return env.removeprefix("field/").removesuffix("-v0")
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 10 else f"{round(value, 2) + 0:g}"
+
+
+def cell(runs: pd.DataFrame) -> str:
+    """Each seed's final return, in bold if it is at the mark."""
+    pairs = zip(runs.final_return, runs["mark"], strict=True)
+    return ", ".join(f"**{number(value)}**" if value >= mark else number(value) for value, mark in pairs) or "not run"
+
+
+def tables() -> Iterator[str]:
     runs = pd.read_csv(RUNS)
+    for sweep, methods in TABLES.items():
+        lines = [f"| `{sweep}` | Mark | {' | '.join(methods)} |", "|---" * (2 + len(methods)) + "|"]
+        for env, mark in tasks_of(sweep)["mark"].items():
+            own = runs[(runs.sweep == sweep) & (runs.env == env)]
+            cells = [cell(own[own.method == method]) for method in methods]
+            lines.append(f"| {short_name(env)} | {number(mark)} | {' | '.join(cells)} |")
+        yield "\n".join(lines)
+
+
+def print_shares() -> None:
     print("| Sweep | Method | Runs solved |\n|---|---|---|")
-    for suite in SUITES:
-        marked = runs.join(tasks_of(suite)["mark"], on="env", how="inner")
-        for method, is_solved in (marked.final_return >= marked.mark).groupby(marked.method):
-            print(f"| field-{suite} | {method} | {is_solved.sum()} of {len(is_solved)} |")
-    for method, own in pd.read_csv(DRAWS).groupby("method"):
-        is_solved = (own.final_return >= own["mark"]).to_numpy(float)
-        share = share_at_the_mark({"draws": is_solved})
-        print(f"| field-drawn | {method} | {is_solved.sum():.0f} of {len(own)}: {share} |")
+    for (sweep, method), own in pd.read_csv(RUNS).groupby(["sweep", "method"]):
+        print(f"| {sweep} | {method} | {share_solved(own.final_return >= own['mark'])} |")
 
 
 def field() -> Figure:
     runs = pd.read_csv(RUNS)
     figure = Figure((12.5, 3.9), layout="constrained")
     groups = [
-        ("Discrete actions", tasks_of("discrete"), {"PPO": "0.65", "DePPO": "C0"}),
-        ("Continuous actions", tasks_of("continuous"), {"SAC": "0.65", "DeSAC": "C0"}),
-        ("Memory and pictures", tasks_of("memory", "pixels"), {"DePPO": "C0"}),
+        ("Discrete actions", ["field-discrete"], {"PPO": "0.65", "DePPO": "C0"}),
+        ("Continuous actions", ["field-continuous"], {"SAC": "0.65", "DeSAC": "C0"}),
+        ("Memory and pictures", ["field-memory", "field-pixels"], {"DePPO": "C0"}),
     ]
-    for panel, (title, tasks, colors) in zip(figure.subplots(1, 3), groups, strict=True):
+    for panel, (title, sweeps, colors) in zip(figure.subplots(1, 3), groups, strict=True):
+        shown = runs[runs.sweep.isin(sweeps)]
+        tasks = tasks_of(*sweeps)
+        tasks = tasks[tasks.index.isin(shown.env)]  # no bar would read as a score of 0
         places = np.arange(len(tasks))
         for index, (method, color) in enumerate(colors.items()):
-            returns = runs[runs.method == method].groupby("env").final_return.median()[tasks.index]
+            returns = shown[shown.method == method].groupby("env").final_return.median()[tasks.index]
             scores = ((returns - tasks["random"]) / (tasks["mark"] - tasks["random"])).astype(float).clip(0, 1)
             shift = 0.4 * (index - (len(colors) - 1) / 2)
             panel.barh(places + shift, scores, 0.4, color=color, edgecolor=color, label=method)
-        panel.set_yticks(places, tasks.index.str.removeprefix("field/").str.removesuffix("-v0"))
+        panel.set_yticks(places, tasks.index.map(short_name))
         panel.set_xlim(-0.01, 1)
         panel.invert_yaxis()
         panel.legend(title=title, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
@@ -76,8 +105,9 @@ def field() -> Figure:
 
 
 if __name__ == "__main__":
-    for folder in sys.argv[1:]:
-        add_runs(Path(folder))
+    for folder in sys.argv[2:]:
+        add_runs(sys.argv[1], Path(folder))
+    print(*tables(), sep="\n\n", end="\n\n")
     print_shares()
     with mpl.rc_context(STYLE):
         field().savefig(DOCS / "figures/field.png", dpi=110)

@@ -14,6 +14,9 @@ _COST_OF_THE_DIVE = 0.01
 class DeepSea(GridEnv):
     """Sink through an N x N grid, one row a step. Only N moves to the right in a row reach the treasure.
 
+    The agent sees its cell as a one-hot. Moving right costs 0.01 / N, and pays 1 in the last column. The last step's
+    ``info["is_success"]`` says whether that was paid.
+
     :param size: N.
     :param mapping_seed: decides which action means "right" in each cell. ``reset(seed=...)`` does not,
         so that parallel and evaluation environments are the same task.

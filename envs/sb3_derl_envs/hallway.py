@@ -17,7 +17,7 @@ class Hallway(GridEnv):
     """Walk to a goal and wait on it, while novelty lies further down the hall.
 
     Actions are left, stay and right; the last two cost 0.01. The first arrival at the goal pays 1, and so
-    does every tenth stay on it. An episode lasts ``2 * left`` steps.
+    does every tenth stay on it. An episode lasts ``2 * left`` steps. The agent sees only its position.
 
     :param left: steps from the start to the goal.
     :param right: empty cells beyond the goal.

@@ -53,6 +53,8 @@ class TreasureHunt(GridEnv):
     ``info["distracted"]`` says whether this frame has noise, and ``info["distracted_share"]`` is the share of the
     episode's steps so far that led to one.
 
+    The Euclidean distance, the limit of 500 steps and the absence of frame skipping are our reading of the paper.
+
     :param distraction: when 5 to 50 cells fill with noise. ``"movement"``: once the agent has not moved for
         8 steps. ``"location"``: while it is in the 3 x 3 cells of a corner. ``None``: never.
     :param resolution: the side of the grey image, in pixels.

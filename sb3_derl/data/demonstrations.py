@@ -50,7 +50,10 @@ class Demonstration(NamedTuple):
     is_terminated: bool
 
     def steps(self, masked_space: Any = None) -> Transitions:
-        """As one environment's. Given an action space, they come with masks, though the true ones are unknown."""
+        """As one environment's. Given an action space, they come with masks, though the true ones are unknown.
+
+        So after each step only the demonstrator's next action is allowed, and a value is taken from that alone.
+        """
         observations = each(lambda array: array[:, None], self.observations)
         before, after = take(observations, slice(-1)), take(observations, slice(1, None))
         if masked_space is not None:

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -61,8 +61,7 @@ def diagnose(model: Any, env: gym.Env | VecEnv | str | None = None) -> Diagnosis
     if isinstance(env, str):
         with gym.make(env) as made:
             return diagnose(model, made)
-    given = env
-    played = given if isinstance(given, VecEnv) else DummyVecEnv([lambda: given])
+    played = env if isinstance(env, VecEnv) else DummyVecEnv([lambda: cast(gym.Env, env)])
     return diagnosis_of(state, greedy_episodes(model, played, state["facts"]["uses_masks"]))
 
 

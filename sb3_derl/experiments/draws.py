@@ -8,7 +8,8 @@ from sb3_derl.experiments.results import Results, steps_text
 from sb3_derl.experiments.scores import share_at_the_mark
 
 
-def _share(scores: pd.Series) -> str:
+def share_solved(scores: pd.Series) -> str:
+    """The runs that score 1, and their share with its interval."""
     return f"{(scores >= 1).sum()} of {len(scores)}: {share_at_the_mark({'draws': scores.to_numpy(float)})}"
 
 
@@ -27,7 +28,7 @@ def draw_tables(results: Results) -> dict[str, pd.DataFrame]:
         groups = {"all": own}
         for part in parts:
             groups |= {f"{part}: {choice}": runs for choice, runs in own.groupby(parts[part])}
-        shares = {name: runs.groupby("variant").score.agg(_share) for name, runs in groups.items()}
+        shares = {name: runs.groupby("variant").score.agg(share_solved) for name, runs in groups.items()}
         variants = own.variant.unique()
         caption = f"{env}: draws solved by part, and their share with its 95% interval"
         tables[caption] = pd.DataFrame(shares).T.reindex(columns=variants).fillna("not run")

@@ -89,13 +89,17 @@ class OnPolicyLearner(Learner[ConfigT, ActorCriticNetwork]):
         np.empty(self.config.n_steps * self.algorithm.n_envs * step_bytes, np.uint8)
 
     def take_rollout(self) -> Rollout:
-        """The steps since the last update, with any edits that a callback made to their rewards."""
+        """The steps since the last update, with any edits that a callback made to their rewards.
+
+        Its arrays are ``[steps, envs]``, with the task's rewards and the log-probabilities of whoever acted. It may
+        begin and end inside an episode. By default ``is_left_out`` marks those that were not the exploiter's alone.
+        """
         self.end_rollout()
         self.steps_observed = 0
         return self.view.edited if self.view else join_rollouts(self._parts)
 
     def make_batch(self, rollout: Rollout) -> Batch:
-        """The whole rollout, with its advantages and returns under the policy as it now is."""
+        """The whole rollout, with its advantages and returns under the policy as it now is. It updates PopArt."""
         targets, values, log_probs = self.estimate(rollout)
         if self.view:
             self.view.apply(targets)

@@ -46,7 +46,8 @@ class IntrinsicRewardCallback(BaseCallback):
     :param verbose: 1 prints what ``"auto"`` chose, as a verbose model does.
     :param fresh_bonus: for an off-policy algorithm, keep the bonus out of the replay buffer, and work it out when a
         batch is drawn. An episodic part stays as it was. ``"auto"`` does so under ``intrinsic_coef="auto"``, whose
-        fading would not reach a stored bonus, wherever the buffer and the reward allow it.
+        fading would not reach a stored bonus, wherever the buffer and the reward allow it. ``True`` is refused on a
+        buffer that holds bonuses, and with rl-zoo's ``ParallelTrainCallback``.
     """
 
     #: The reward, once training has started.
