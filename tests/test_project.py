@@ -154,3 +154,9 @@ def test_comparing_methods():
     assert main(["report", "compare"]) == 0
     runs = pd.read_csv("compare/report/results.csv").groupby("method")
     assert runs.solved.all()["DeA2C"] and runs.average_return.mean().idxmax() == "DeA2C"
+
+
+def test_the_tables_of_results_are_those_of_the_runs():
+    tables = list(runpy.run_path(str(ROOT / "benchmarks/figures.py"))["tables"]())
+    page = (ROOT / "docs/results.md").read_text()
+    assert tables and all(table in page for table in tables)
