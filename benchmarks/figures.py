@@ -87,16 +87,18 @@ def field() -> Figure:
         ("Memory and pictures", ["field-memory", "field-pixels"], {"DePPO": "C0"}),
     ]
     for panel, (title, sweeps, colors) in zip(figure.subplots(1, 3), groups, strict=True):
-        shown = runs[runs.sweep.isin(sweeps)]
+        shown = runs[runs.sweep.isin(sweeps) & runs.method.isin(colors)]
         tasks = tasks_of(*sweeps)
-        tasks = tasks[tasks.index.isin(shown.env)]  # no bar would read as a score of 0
         places = np.arange(len(tasks))
         for index, (method, color) in enumerate(colors.items()):
-            returns = shown[shown.method == method].groupby("env").final_return.median()[tasks.index]
+            returns = shown[shown.method == method].groupby("env").final_return.median().reindex(tasks.index)
             scores = ((returns - tasks["random"]) / (tasks["mark"] - tasks["random"])).astype(float).clip(0, 1)
             shift = 0.4 * (index - (len(colors) - 1) / 2)
             panel.barh(places + shift, scores, 0.4, color=color, edgecolor=color, label=method)
         panel.set_yticks(places, tasks.index.map(short_name))
+        for place in places[~tasks.index.isin(shown.env)]:
+            panel.text(0.01, place, "not run", va="center")
+        panel.set_ylim(-0.6, len(tasks) - 0.4)
         panel.set_xlim(-0.01, 1)
         panel.invert_yaxis()
         panel.legend(title=title, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)

@@ -157,6 +157,7 @@ def test_comparing_methods():
 
 
 def test_the_tables_of_results_are_those_of_the_runs():
-    tables = list(runpy.run_path(str(ROOT / "benchmarks/figures.py"))["tables"]())
-    page = (ROOT / "docs/results.md").read_text()
+    script = runpy.run_path(str(ROOT / "benchmarks/figures.py"))
+    tables, page = list(script["tables"]()), (ROOT / "docs/results.md").read_text()
     assert tables and all(table in page for table in tables)
+    assert [len(panel.get_yticks()) for panel in script["field"]().axes] == [11, 6, 10]
