@@ -11,14 +11,12 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, is_vece
 
 from sb3_derl.common.checks import or_auto, switch
 from sb3_derl.common.settings import names_mistakes
-from sb3_derl.data.buffers import samples_as_in_sb3
-from sb3_derl.plugins.fresh import FreshSampler, has_drawn_fresh_bonuses, holds_bonuses, note_stored_bonuses
+from sb3_derl.plugins.fresh import FreshSampler, mark_an_old_buffer, note_stored_bonuses, suits_fresh_bonuses
 from sb3_derl.plugins.live_state import LiveState
 from sb3_derl.plugins.shaper import Shaper, check_coefs
 from sb3_derl.plugins.wrapper import VecIntrinsicReward
 from sb3_derl.rewards import IntrinsicReward
 from sb3_derl.rewards.registry import RewardChoice, checked_reward
-from sb3_derl.saving.migrations.rewards import left_its_buffer_unmarked
 
 _STATE = "intrinsic_reward_state"  # the model's attribute, and so a name in saved files
 _BATCH = 512  # transitions scored at once on an on-policy host
@@ -95,9 +93,9 @@ class IntrinsicRewardCallback(BaseCallback):
             shaper.load(live.state_dict(), host)
         elif previous is not None:
             shaper.load(previous, host)
-            buffer = getattr(model, "replay_buffer", None)
-            if buffer is not None and left_its_buffer_unmarked(previous) and not has_drawn_fresh_bonuses(buffer):
-                note_stored_bonuses(buffer)
+            if isinstance(model, OffPolicyAlgorithm):
+                mark_an_old_buffer(model.replay_buffer, previous)
+        self._has_trained_plainly = previous is None and model._n_updates > 0
         self._shaper, shaper.is_in_use = shaper, True
         self._state = LiveState(shaper)
         setattr(model, _STATE, self._state)
@@ -131,8 +129,7 @@ class IntrinsicRewardCallback(BaseCallback):
         trains_elsewhere = "train" in vars(model)
         if self._fresh_bonus == "auto":
             is_wanted = self.intrinsic_coef == "auto" and self._shaper.runner.can_recompute and not trains_elsewhere
-            buffer: Any = model.replay_buffer
-            return is_wanted and samples_as_in_sb3(buffer) and not holds_bonuses(buffer)
+            return is_wanted and suits_fresh_bonuses(model.replay_buffer, self._has_trained_plainly)
         if self._fresh_bonus and trains_elsewhere:
             raise ValueError(
                 "fresh_bonus=True cannot work where `train` was replaced, as ParallelTrainCallback does: that "

@@ -25,19 +25,27 @@ def note_stored_bonuses(buffer: Any) -> None:
     vars(buffer)[_HAS_BONUSES] = True
 
 
-def holds_bonuses(buffer: Any) -> bool:
-    return bool(vars(buffer).get(_HAS_BONUSES) and buffer.size())
+def mark_an_old_buffer(buffer: Any, saved_state: dict[str, Any]) -> None:
+    """Up to format 2, a callback stored its bonuses without the mark that says so."""
+    if saved_state["format_version"] <= 2 and _KEPT not in vars(buffer):
+        note_stored_bonuses(buffer)
 
 
-def has_drawn_fresh_bonuses(buffer: Any) -> bool:
-    return _KEPT in vars(buffer)
+def suits_fresh_bonuses(buffer: Any, has_trained_plainly: bool) -> bool:
+    """Whether a buffer draws as SB3's do, and is known to hold the task's rewards alone.
+
+    :param has_trained_plainly: its model has trained, and never with a bonus. Otherwise an unmarked buffer may be
+        from a file of format 2.
+    """
+    is_plain = _HAS_BONUSES not in vars(buffer) and (_KEPT in vars(buffer) or has_trained_plainly)
+    return samples_as_in_sb3(buffer) and (is_plain or not buffer.size())
 
 
 class FreshSampler:
     """Stands in for ``buffer.sample``. The buffer holds task rewards, and beside them the episodic part of a bonus."""
 
     def __init__(self, buffer: Any, shaper: Shaper) -> None:
-        if holds_bonuses(buffer):
+        if _HAS_BONUSES in vars(buffer) and buffer.size():
             raise ValueError(
                 "The replay buffer holds bonuses already, which fresh_bonus=True would pay again. Reset it first."
             )

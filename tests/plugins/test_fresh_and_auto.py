@@ -79,10 +79,30 @@ def test_a_buffer_that_holds_bonuses_is_never_given_a_fresh_one(is_marked, tmp_p
         with_stored_bonuses().learn(12, IntrinsicRewardCallback("count", fresh_bonus=True))
 
 
-def test_a_loaded_model_gives_a_fresh_bonus_to_a_buffer_of_task_rewards(tmp_path):
+@pytest.mark.parametrize("taker", ["new", "live", "loaded"])
+def test_by_default_a_buffer_of_format_2_keeps_storing_in_a_later_model(taker, tmp_path):
+    old = host(DQN, vec(Clock), train_freq=3).learn(12, IntrinsicRewardCallback("count", None, 1)).replay_buffer
+    del old.intrinsic_reward_is_stored
+    model = host(DQN, vec(Clock), train_freq=3)
+    if taker != "new":
+        model.learn(12, IntrinsicRewardCallback("count"))
+    if taker == "loaded":
+        model = reloaded(model, tmp_path)
+    model.replay_buffer = old
+    model.learn(12, IntrinsicRewardCallback("count"))
+    assert old.rewards[6:12].all() and "sample" not in vars(old)
+
+
+def test_by_default_a_model_that_trained_without_a_bonus_gets_a_fresh_one():
+    model = host(DQN, vec(Clock), train_freq=3, learning_starts=0).learn(12)
+    model.learn(12, IntrinsicRewardCallback("count"), reset_num_timesteps=False)
+    assert "sample" in vars(model.replay_buffer)
+
+
+def test_a_fresh_bonus_can_be_asked_for_on_another_models_task_rewards(tmp_path):
     model = reloaded(host(DQN, vec(Clock), train_freq=3).learn(12, IntrinsicRewardCallback("count")), tmp_path)
     model.replay_buffer = host(DQN, vec(Clock, reward=2.0), train_freq=3).learn(12).replay_buffer
-    model.learn(12, IntrinsicRewardCallback("count"), reset_num_timesteps=False)
+    model.learn(12, IntrinsicRewardCallback("count", fresh_bonus=True), reset_num_timesteps=False)
     assert "sample" in vars(model.replay_buffer)
 
 

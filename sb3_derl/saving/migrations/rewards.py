@@ -44,11 +44,6 @@ def reward_state(state: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
-def left_its_buffer_unmarked(state: dict[str, Any]) -> bool:
-    """Up to format 2, a callback stored its bonuses in a replay buffer without a mark that says so."""
-    return bool(state["format_version"] <= 2)
-
-
 def _with_activations(state: Any) -> Any:
     """Up to format 3, the convolutions of a Curiosity-Bottleneck ended in a ReLU. It may be one part of a sum."""
     if not isinstance(state, dict) or "bonus_totals" not in state:  # only the built-in rewards have these
