@@ -3,11 +3,11 @@
 import math
 import textwrap
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_derl.diagnostics import advice
 from sb3_derl.diagnostics.evidence import FEWEST_STEPS, Evidence, evidence_of
@@ -58,11 +58,7 @@ def diagnose(model: Any, env: gym.Env | VecEnv | str | None = None) -> Diagnosis
     state = {**state, "facts": state["facts"] | facts_of(model)}  # the model may have changed since it trained
     if env is None or (state["steps"] and not state["episodes"]["count"]):  # a task without episodes has none to play
         return diagnosis_of(state)
-    if isinstance(env, str):
-        with gym.make(env) as made:
-            return diagnose(model, made)
-    played = env if isinstance(env, VecEnv) else DummyVecEnv([lambda: cast(gym.Env, env)])
-    return diagnosis_of(state, greedy_episodes(model, played, state["facts"]["uses_masks"]))
+    return diagnosis_of(state, greedy_episodes(model, env, state["facts"]["uses_masks"]))
 
 
 def diagnosis_of(state: dict[str, Any] | None, greedy: list[tuple[float, float]] | None = None) -> Diagnosis:

@@ -3,13 +3,14 @@
 import copy
 import random
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 from unittest.mock import patch
 
+import gymnasium as gym
 import numpy as np
 import torch as th
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize, unwrap_vec_normalize
 
 from sb3_derl.common.randomness import LOCK
 
@@ -17,11 +18,16 @@ _EPISODES = 30
 _MOST_STEPS = 20_000
 
 
-def greedy_episodes(model: Any, env: VecEnv, uses_masks: bool) -> list[tuple[float, float]]:
-    """The task's own return in some episodes, and whether each succeeded, or NaN.
+def greedy_episodes(model: Any, env: gym.Env | VecEnv | str, uses_masks: bool) -> list[tuple[float, float]]:
+    """The task's own return in some episodes, and whether each succeeded, or NaN."""
+    if isinstance(env, VecEnv):
+        return _play_without_a_trace(model, env, uses_masks)
+    with gym.make(env) if isinstance(env, str) else nullcontext(env) as single:  # the user's own stays open
+        return _play_without_a_trace(model, DummyVecEnv([lambda: single]), uses_masks)
 
-    The wrappers' statistics and the global generators are left as they were.
-    """
+
+def _play_without_a_trace(model: Any, env: VecEnv, uses_masks: bool) -> list[tuple[float, float]]:
+    """The wrappers' statistics and the global generators are left as they were."""
     own = model.get_vec_normalize_env()
     if own is not None and unwrap_vec_normalize(env) is None and env.observation_space == own.observation_space:
         bare, env = env, copy.copy(own)  # a VecNormalize is copied without its environments
