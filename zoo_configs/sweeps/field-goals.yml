@@ -1,4 +1,4 @@
-# Tasks with a goal in the observation, which DeSAC relabels in hindsight. A return is a share of successes.
+# Tasks with a goal in the observation, which DeSAC and DeDQN relabel in hindsight. A return is a share of successes.
 envs:
   field/FetchReach-v0: &goals {n_timesteps: 20000, random: 0, mark: 0.9, eval_env_kwargs: {for_scoring: true}}
   field/BitFlipping-v0: {<<: *goals, random: 0, n_timesteps: 40000}
@@ -9,6 +9,7 @@ envs:
   field/FarPush-v0: {<<: *goals, random: 0, n_timesteps: 100000, stop_at_mark: 20, by_default: false}
 methods:
   DeSAC: {algo: desac}
+  DeDQN: {algo: dedqn, envs: [field/BitFlipping-v0], hyperparams: {n_envs: 4, env_kwargs: {continuous: false}}}
   # The exploiter always acts, and so keeps only the correlated noise and the held actions.
   Lone learner: {algo: desac, by_default: false, hyperparams: {intrinsic_reward: null, exploiter_share: 1, explorer_kwargs.gradient_steps: 0}}
 conf: false
