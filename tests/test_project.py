@@ -42,7 +42,7 @@ def test_no_imports_run_in_a_circle():
 def test_no_code_reaches_into_another_objects_private_names():
     """SB3 offers a callback no other way to these few."""
     of_stock_models = {"_last_obs", "_total_timesteps", "_preprocess_schedules", "_setup_model", "_process_sequence"}
-    of_stock_models |= {"_episode_num", "_update_info_buffer", "_get_constructor_parameters"}
+    of_stock_models |= {"_episode_num", "_n_updates", "_update_info_buffer", "_get_constructor_parameters"}
     of_stock_models |= {"_current_progress_remaining", "_update_current_progress_remaining"}
     of_named_tuples = {"_replace", "_asdict", "_fields"}  # public, in spite of their names
     for path in SOURCES:
