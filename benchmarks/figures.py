@@ -1,9 +1,9 @@
 """Prints the tables of docs/results.md, and draws the README's figure, from the runs in docs/data/runs.csv.
 
-Usage: python benchmarks/figures.py [SWEEP FOLDER ...]. The runs of that sweep in those folders are first added.
+Usage: python benchmarks/figures.py [--add SWEEP FOLDER]. With --add, a sweep's runs in that folder join the others.
 """
 
-import sys
+import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from sb3_derl.experiments.draws import share_solved
 from sb3_derl.experiments.figures import STYLE
+from sb3_derl.experiments.report import markdown_table
 from sb3_derl.experiments.results import load_results
 from sb3_derl.zoo.configs import SHIPPED
 
@@ -73,9 +74,10 @@ def tables() -> Iterator[str]:
 
 
 def print_shares() -> None:
-    print("| Sweep | Method | Runs solved |\n|---|---|---|")
-    for (sweep, method), own in pd.read_csv(RUNS).groupby(["sweep", "method"]):
-        print(f"| {sweep} | {method} | {share_solved(own.final_return >= own['mark'])} |")
+    runs = pd.read_csv(RUNS)
+    is_solved = runs.final_return >= runs["mark"]
+    shares = is_solved.groupby(runs.sweep + ": " + runs.method).apply(share_solved)
+    print(markdown_table(shares.to_frame("Runs solved")))
 
 
 def field() -> Figure:
@@ -96,8 +98,6 @@ def field() -> Figure:
             shift = 0.4 * (index - (len(colors) - 1) / 2)
             panel.barh(places + shift, scores, 0.4, color=color, edgecolor=color, label=method)
         panel.set_yticks(places, tasks.index.map(short_name))
-        for place in places[~tasks.index.isin(shown.env)]:
-            panel.text(0.01, place, "not run", va="center")
         panel.set_ylim(-0.6, len(tasks) - 0.4)
         panel.set_xlim(-0.01, 1)
         panel.invert_yaxis()
@@ -107,8 +107,10 @@ def field() -> Figure:
 
 
 if __name__ == "__main__":
-    for folder in sys.argv[2:]:
-        add_runs(sys.argv[1], Path(folder))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--add", nargs=2, action="append", default=[], metavar=("SWEEP", "FOLDER"))
+    for sweep, folder in parser.parse_args().add:
+        add_runs(sweep, Path(folder))
     print(*tables(), sep="\n\n", end="\n\n")
     print_shares()
     with mpl.rc_context(STYLE):
