@@ -5,6 +5,7 @@ import signal
 import sys
 
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["OPENBLAS_CORETYPE"] = "Haswell"  # so that NumPy rounds a seeded test alike with and without AVX-512
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 
 # Importing torch and the tests makes a million objects that live to the end. Looking for garbage among them is slow.

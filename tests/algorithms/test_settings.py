@@ -100,6 +100,8 @@ def build(cls, name="", **changes):
         env = vec(Clock, reward=50.0, action_space=ACTION_SPACES["box1" if cls is DeSAC else "discrete"])
     elif cls is DeSAC or name == "noise_correlation":
         env = vec(Noise, action_space=ACTION_SPACES["box1"])
+    if name == "cut_returns":  # on which a constructor's "auto" length of a return depends
+        changes = {**changes, "n_steps": 5}
     if name == "imitation_coef":
         env = vec(OneSuccess, action_space=env.action_space)
     if name == "sde_sample_freq":

@@ -49,12 +49,14 @@ def test_the_plain_way_stays_usable(cls, monkeypatch):
 @pytest.mark.parametrize("cls", [DeA2C, DeDQN])
 def test_a_torch_without_its_private_functions_gives_the_same_policy(cls, monkeypatch):
     def trained():
-        return weights(cls("MlpPolicy", Noise(), seed=0, device="cpu").learn(220).policy)
+        model = cls("MlpPolicy", Noise(), seed=0, device="cpu").learn(120)  # each update amplifies the rounding
+        assert model._n_updates
+        return weights(model.policy)
 
     usual = trained()
     for name in ("_fused_adam_", "_foreach_add_", "_foreach_copy_", "_foreach_lerp_"):
         monkeypatch.delattr(th, name)
-    th.testing.assert_close(trained(), usual, atol=1e-3, rtol=0)
+    th.testing.assert_close(trained(), usual, atol=1e-4, rtol=0)
 
 
 def test_a_hook_on_the_policy_is_not_bypassed():
