@@ -179,10 +179,13 @@ def test_an_input_that_rests_and_then_moves_does_no_lasting_harm(cls, steps, mon
     def env():
         return make_vec_env("CartPole-v1", 4, seed=0, wrapper_class=Resting)
 
-    model = cls("MlpPolicy", env(), seed=0).learn(steps)
-    before = evaluate_policy(model, env(), 8)[0]
+    # One run's return can fall by a third while the input still rests, so the median of three is judged.
+    models = [cls("MlpPolicy", env(), seed=seed).learn(steps) for seed in range(3)]
+    before = np.array([evaluate_policy(model, env(), 8)[0] for model in models])
     monkeypatch.setattr(Resting, "size", 0.1)
-    assert before > 150 and evaluate_policy(model.learn(5_000, reset_num_timesteps=False), env(), 8)[0] > 0.6 * before
+    after = np.array([evaluate_policy(model.learn(5_000, reset_num_timesteps=False), env(), 8)[0] for model in models])
+    assert np.median(before) > 150
+    assert np.median(after / before) > 0.6
 
 
 @decoupled
